@@ -1,0 +1,89 @@
+"""Types for settings that carry their own valid range, and the check that enforces it.
+
+>>> check("gamma", 1.5, Fraction)
+Traceback (most recent call last):
+trax_rl_ext.errors.UsageError: gamma must be a number from 0 to 1, but is 1.5.
+"""
+
+import functools
+import inspect
+import math
+import numbers
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
+
+from trax_rl_ext.errors import UsageError
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Rule(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+    convert: Callable[[Any], Any] = lambda value: value
+
+
+def _number(kind: type, description: str, accepts: Callable[[Any], bool]) -> _Rule:
+    def is_valid(value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            return False
+        # People write budgets as 1e6, so a whole float counts as an integer.
+        return math.isfinite(value) and (kind is float or value % 1 == 0) and accepts(value)
+
+    return _Rule(description, is_valid, kind)
+
+
+Size = Annotated[int, _number(int, "a whole number of at least 1", lambda x: x >= 1)]
+Count = Annotated[int, _number(int, "a whole number of at least 0", lambda x: x >= 0)]
+Seed = Annotated[int, _number(int, "a whole number from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
+Positive = Annotated[float, _number(float, "a number above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, _number(float, "a number of at least 0", lambda x: x >= 0)]
+Fraction = Annotated[float, _number(float, "a number from 0 to 1", lambda x: 0 <= x <= 1)]
+Flag = Annotated[bool, _Rule("True or False", lambda value: isinstance(value, bool))]
+Factory = Annotated[
+    Callable[..., Any], _Rule("a function or class (in gin: @name, without brackets)", callable)
+]
+
+
+def check(name: str, value: Any, annotation: Any) -> Any:
+    """Returns `value` as the type that `annotation` declares, or raises `UsageError`.
+
+    The annotation is one of this module's types, alone or joined with None, or a `Literal`.
+    Under any other annotation every value passes.
+    """
+    is_optional = type(None) in typing.get_args(annotation)
+    if is_optional and typing.get_origin(annotation) is typing.Union:
+        if value is None:
+            return None
+        annotation = typing.get_args(annotation)[0]
+    if typing.get_origin(annotation) is typing.Literal:
+        choices = typing.get_args(annotation)
+        rule = _Rule(f"one of {', '.join(map(repr, choices))}", lambda value: value in choices)
+    elif typing.get_origin(annotation) is Annotated:
+        rule = annotation.__metadata__[0]
+    else:
+        return value
+    if not isinstance(rule, _Rule):
+        return value
+    if not rule.accepts(value):
+        wanted = f"{rule.description}, or None" if is_optional else rule.description
+        raise UsageError(f"{name} must be {wanted}, but is {value!r}.")
+    return rule.convert(value)
+
+
+def checked(function: _Function) -> _Function:
+    """Decorates a function or method so that `check` is applied to each of its arguments."""
+    signature = inspect.signature(function)
+    owner = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            annotation = signature.parameters[name].annotation
+            bound.arguments[name] = check(f"{owner}.{name}", value, annotation)
+        return function(*bound.args, **bound.kwargs)
+
+    wrapper.__signature__ = signature  # type: ignore[attr-defined]  # gin ignores __wrapped__
+    return cast(_Function, wrapper)

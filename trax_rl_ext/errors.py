@@ -1,0 +1,30 @@
+"""The exceptions of this package. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """A failure whose message names the cause and the fix."""
+
+
+class UsageError(Error, ValueError):
+    """An argument, binding, environment or layer that cannot be used as given."""
+
+
+class LayerError(UsageError):
+    """A failure inside a layer, with where the layer was created and what it received."""
+
+
+class RunFolderError(Error):
+    """A run folder that cannot be read, written or resumed."""
+
+
+class TrainingError(Error):
+    """Training that cannot go on."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """Returns " Did you mean ...?" for the known names nearest to `name`, or an empty string."""
+    nearest = difflib.get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""

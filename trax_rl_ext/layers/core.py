@@ -1,0 +1,188 @@
+"""Layers with weights, and dropout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext.checks import Fraction, Size, checked
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import Layer
+from trax_rl_ext.layers.frame import Mode
+from trax_rl_ext.layers.initializers import (
+    GLOROT_UNIFORM,
+    ZEROS,
+    Initializer,
+    ScaledInitializer,
+)
+from trax_rl_ext.recipes import shipped
+from trax_rl_ext.shapes import Array, ShapeDtype
+
+
+class _Affine(Layer):
+    """A layer whose weights are (kernel, bias), or the bare kernel if it has no bias."""
+
+    def __init__(
+        self, name: str, kernel_initializer: Initializer, bias_initializer: Initializer | None
+    ) -> None:
+        super().__init__(name=name)
+        self._kernel_initializer = kernel_initializer
+        self._bias_initializer = bias_initializer
+
+    def _create_weights(self, kernel_shape: tuple[int, ...]) -> None:
+        kernel_key, bias_key = jax.random.split(self.rng)
+        kernel = self._kernel_initializer(kernel_shape, kernel_key)
+        if self._bias_initializer is None:
+            self.weights = kernel
+        else:
+            self.weights = (kernel, self._bias_initializer(kernel_shape[-1:], bias_key))
+
+    def _linear(self, inputs: Array, kernel: Array) -> Array:
+        raise NotImplementedError
+
+    def forward(self, inputs: Array) -> Array:
+        if self._bias_initializer is None:
+            return self._linear(inputs, self.weights)
+        kernel, bias = self.weights
+        outputs = self._linear(inputs, kernel)
+        return outputs + jnp.broadcast_to(bias, outputs.shape)
+
+
+@shipped
+class Dense(_Affine):
+    """x @ W + b on the last axis. Weights: (W [n_inputs, n_units], b [n_units])."""
+
+    @checked
+    def __init__(
+        self,
+        n_units: Size,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        bias_initializer: Initializer = ZEROS,
+        use_bias: bool = True,
+    ) -> None:
+        super().__init__(
+            f"Dense_{n_units}", kernel_initializer, bias_initializer if use_bias else None
+        )
+        self._n_units = n_units
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        self._create_weights((input_signature.shape[-1], self._n_units))
+
+    def _linear(self, inputs: Array, kernel: Array) -> Array:
+        # As one matrix product: XLA's CPU backend is slower on a product with more axes.
+        outputs = jnp.dot(jnp.reshape(inputs, (-1, inputs.shape[-1])), kernel)
+        return outputs.reshape(*inputs.shape[:-1], self._n_units)
+
+
+@shipped
+class Conv(_Affine):
+    """A convolution over [..., *spatial, channels], with a spatial axis for each kernel size.
+
+    Weights: (W [*kernel_size, channels, filters], b [filters]).
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sequence[int],
+        strides: Sequence[int] | None = None,
+        padding: str | Sequence[tuple[int, int]] = "VALID",
+        kernel_initializer: Initializer | None = None,
+        bias_initializer: Initializer = ZEROS,
+        use_bias: bool = True,
+    ) -> None:
+        if isinstance(kernel_size, int):
+            raise UsageError(
+                f"Conv.kernel_size needs a size for each spatial axis, such as "
+                f"{(kernel_size, kernel_size)}, but is {kernel_size}."
+            )
+        super().__init__(
+            "Conv", kernel_initializer or GLOROT_UNIFORM, bias_initializer if use_bias else None
+        )
+        self._filters = filters
+        self._kernel_size = tuple(kernel_size)
+        self._strides = tuple(strides or (1,) * len(kernel_size))
+        self._padding = padding
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        self._create_weights((*self._kernel_size, input_signature.shape[-1], self._filters))
+
+    def _linear(self, inputs: Array, kernel: Array) -> Array:
+        n_spatial = len(self._kernel_size)
+        leading, image = inputs.shape[: -n_spatial - 1], inputs.shape[-n_spatial - 1 :]
+        spatial = "DHW"[-n_spatial:]
+        dtype = jnp.result_type(inputs, kernel)
+        outputs = jax.lax.conv_general_dilated(
+            jnp.asarray(inputs, dtype).reshape(-1, *image),
+            jnp.asarray(kernel, dtype),
+            self._strides,
+            self._padding,
+            dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
+        )
+        return outputs.reshape(*leading, *outputs.shape[1:])
+
+
+@shipped
+class Embedding(Layer):
+    """Maps integers to trained vectors. Weights: [vocab_size, d_feature]."""
+
+    @checked
+    def __init__(
+        self, vocab_size: Size, d_feature: Size, kernel_initializer: Initializer | None = None
+    ) -> None:
+        super().__init__(name=f"Embedding_{vocab_size}_{d_feature}")
+        self._shape = (vocab_size, d_feature)
+        self._initializer = kernel_initializer or ScaledInitializer(
+            -1, -2, 1.0, "fan_out", "uniform"
+        )
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        self.weights = self._initializer(self._shape, self.rng)
+
+    def forward(self, inputs: Array) -> Array:
+        return jnp.take(self.weights, inputs, axis=0, mode="clip")
+
+
+@shipped
+class Weights(Layer):
+    """Takes no input, and pushes a trained array."""
+
+    def __init__(self, initializer: Initializer = ZEROS, shape: Sequence[int] = ()) -> None:
+        super().__init__(n_in=0)
+        self._initializer = initializer
+        self._shape = tuple(shape)
+
+    def init_weights_and_state(self, input_signature: Any) -> None:
+        self.weights = self._initializer(self._shape, self.rng)
+
+    def forward(self, inputs: Any) -> Array:
+        return jnp.reshape(self.weights, self._shape)
+
+
+@shipped
+class Dropout(Layer):
+    """In training, zeroes each value with probability `rate` and scales up the rest.
+
+    Values along `shared_axes` are dropped together. Acting and evaluation drop nothing.
+    """
+
+    @checked
+    def __init__(
+        self, rate: Fraction = 0.0, shared_axes: Sequence[int] | None = None, mode: Mode = "train"
+    ) -> None:
+        if rate == 1:
+            raise UsageError("Dropout.rate must be below 1, or nothing would be left.")
+        super().__init__()
+        self._rate = rate
+        self._shared_axes = shared_axes or ()
+        self._mode = mode
+
+    def forward(self, inputs: Array) -> Array:
+        if self.mode != "train" or self._rate == 0:
+            return inputs
+        shape = list(inputs.shape)
+        for axis in self._shared_axes:
+            shape[axis] = 1
+        is_kept = jax.random.bernoulli(self.rng, 1 - self._rate, shape)
+        return jnp.where(is_kept, inputs / (1 - self._rate), 0)

@@ -1,0 +1,133 @@
+"""Recurrent cells, and layers that run them over time and keep their memory between calls."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import shapes
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.axes import Scan
+from trax_rl_ext.layers.base import Fn, Layer
+from trax_rl_ext.layers.combinators import Parallel, Serial
+from trax_rl_ext.layers.core import Dense
+from trax_rl_ext.layers.frame import running_frame
+from trax_rl_ext.layers.initializers import (
+    GLOROT_UNIFORM,
+    ZEROS,
+    Initializer,
+)
+from trax_rl_ext.recipes import shipped
+from trax_rl_ext.shapes import Array
+
+
+@shipped
+class GRUCell(Layer):
+    """Maps (x, h) to (h', h') (Cho et al. 2014).
+
+    Weights: the update and reset gates' Dense, then the candidate's. Both read x before h.
+    `forget_bias` is added to the update gate's initial bias.
+    """
+
+    def __init__(
+        self,
+        n_units: int,
+        forget_bias: float = 0.0,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        bias_initializer: Initializer = ZEROS,
+    ) -> None:
+        super().__init__(n_in=2, n_out=2)
+        gate_biases = _with_offsets(bias_initializer, (forget_bias, 0))
+        self._sublayers = [
+            Dense(2 * n_units, kernel_initializer, gate_biases),
+            Dense(n_units, kernel_initializer, bias_initializer),
+        ]
+
+    def forward(self, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, hidden = inputs
+        gates, candidate = self.sublayers
+        update, reset = jnp.split(jax.nn.sigmoid(gates(jnp.concatenate([x, hidden], -1))), 2, -1)
+        proposed = jnp.tanh(candidate(jnp.concatenate([x, reset * hidden], -1)))
+        hidden = update * hidden + (1 - update) * proposed
+        return hidden, hidden
+
+
+@shipped
+class LSTMCell(Layer):
+    """Maps (x, [c, h]) to (h', [c', h']) (Hochreiter and Schmidhuber 1997).
+
+    Weights: one Dense over x and h, giving input gate, candidate, forget gate and output gate.
+    `forget_bias` is added to the forget gate's initial bias.
+    """
+
+    def __init__(
+        self,
+        n_units: int,
+        forget_bias: float = 1.0,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        bias_initializer: Initializer = ZEROS,
+    ) -> None:
+        super().__init__(n_in=2, n_out=2)
+        biases = _with_offsets(bias_initializer, (0, 0, forget_bias, 0))
+        self._sublayers = [Dense(4 * n_units, kernel_initializer, biases)]
+
+    def forward(self, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, carry = inputs
+        cell, hidden = jnp.split(carry, 2, -1)
+        gates = self.sublayers[0](jnp.concatenate([x, hidden], -1))
+        write, candidate, forget, read = jnp.split(gates, 4, -1)
+        cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(write) * jnp.tanh(candidate)
+        hidden = jax.nn.sigmoid(read) * jnp.tanh(cell)
+        return hidden, jnp.concatenate([cell, hidden], -1)
+
+
+class Recurrent(Layer):
+    """Runs a cell, (x, carry) -> (y, carry), over the time axis of [B, T, features].
+
+    The carry is zero at each episode's start. A trainer or policy hands it from one call to the
+    next; a plain call starts from zero.
+    """
+
+    def __init__(self, cell: Layer, carry_size: int, name: str | None = None) -> None:
+        super().__init__(name=name)
+        reset = Fn("Reset", lambda starts, carry: jnp.where(starts[:, None], 0, carry))
+        self._sublayers = [Scan(Serial(Parallel([], reset), cell), axis=1)]
+        self._carry_size = carry_size
+
+    def forward(self, inputs: Array) -> Array:
+        if inputs.ndim != 3:
+            raise UsageError("its input must have three axes, [batch, time, features].")
+        steps = running_frame().steps
+        starts = jnp.zeros(inputs.shape[:2], bool) if steps is None else steps.starts
+        carry = self.memory
+        if carry is None:
+            dtype = jnp.result_type(inputs, jnp.float32)
+            carry = shapes.zeros(shapes.ShapeDtype((len(inputs), self._carry_size), dtype))
+        outputs, self.memory = self.sublayers[0]((inputs, starts, carry))
+        return outputs
+
+
+@shipped
+class GRU(Recurrent):
+    """A `GRUCell` over time: [B, T, features] to [B, T, n_units]."""
+
+    def __init__(self, n_units: int, mode: str = "train") -> None:
+        super().__init__(GRUCell(n_units), n_units, f"GRU_{n_units}")
+
+
+@shipped
+class LSTM(Recurrent):
+    """An `LSTMCell` over time: [B, T, features] to [B, T, n_units]."""
+
+    def __init__(self, n_units: int, mode: str = "train") -> None:
+        super().__init__(LSTMCell(n_units), 2 * n_units, f"LSTM_{n_units}")
+
+
+def _with_offsets(initializer: Initializer, offsets: Sequence[float]) -> Initializer:
+    """Adds one offset to each equal part of a bias."""
+
+    def initialize(shape: Sequence[int], rng: Array) -> Array:
+        per_unit = jnp.repeat(jnp.array(offsets, jnp.float32), shape[0] // len(offsets))
+        return initializer(shape, rng) + per_unit
+
+    return initialize

@@ -1,0 +1,113 @@
+"""Conversion between the elements of Gymnasium spaces and the arrays that networks see."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import ShapeDtype
+
+Space = spaces.Space[Any]
+
+_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def check_spaces(observation_space: Space, action_space: Space) -> None:
+    """Raises `UsageError` for spaces that cannot be trained on."""
+    if not isinstance(action_space, _ACTION_SPACES):
+        raise UsageError(
+            f"The action space {action_space} is not supported. Use Box, Discrete, MultiDiscrete "
+            "or MultiBinary, for example through gymnasium.wrappers.TransformAction."
+        )
+    describe_space(observation_space)
+
+
+def observation_signature(space: Space) -> ShapeDtype:
+    """Returns the signature of one stored observation."""
+    if isinstance(space, spaces.Discrete):
+        return ShapeDtype((), np.int32)
+    if isinstance(space, spaces.Box):
+        return ShapeDtype(space.shape, np.uint8 if space.dtype == np.uint8 else np.float32)
+    return ShapeDtype((spaces.flatdim(space),), np.float32)
+
+
+def observation_to_array(space: Space, observation: Any) -> Any:
+    """Returns an observation in its stored layout: anything but a Box or Discrete is flattened."""
+    if isinstance(space, spaces.Box | spaces.Discrete):
+        return observation
+    return spaces.flatten(space, observation)
+
+
+def action_to_element(space: Space, actions: Any) -> Any:
+    """Turns NumPy or JAX actions into values of `space`: clips a Box, and adds a `start`."""
+
+    def like_actions(constant: Any) -> np.ndarray:
+        return np.broadcast_to(np.asarray(constant, actions.dtype), actions.shape)
+
+    if isinstance(space, spaces.Box):
+        clipped = actions.clip(like_actions(space.low), like_actions(space.high))
+        return clipped if np.issubdtype(space.dtype, np.floating) else clipped.round()
+    return actions + like_actions(getattr(space, "start", 0))
+
+
+def host_actions(space: Space, actions: Any) -> np.ndarray:
+    """Returns a batch of actions as new NumPy values that pass `space.contains`."""
+    # Clipping in float64 keeps bounds that float32 would round outwards.
+    return action_to_element(space, np.asarray(actions, np.float64)).astype(space.dtype)
+
+
+def describe_space(space: Space) -> dict[str, Any]:
+    """Returns `space` as JSON, for `rebuild_space`."""
+    if isinstance(space, spaces.Box):
+        return {
+            "type": "Box",
+            "low": _compact(space.low),
+            "high": _compact(space.high),
+            "shape": space.shape,
+            "dtype": str(space.dtype),
+        }
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {
+            "type": "MultiDiscrete",
+            "nvec": space.nvec.tolist(),
+            "start": space.start.tolist(),
+            "dtype": str(space.dtype),
+        }
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "shape": space.shape}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "items": [describe_space(item) for item in space.spaces]}
+    if isinstance(space, spaces.Dict):
+        items = [[key, describe_space(item)] for key, item in space.spaces.items()]
+        return {"type": "Dict", "items": items}
+    raise UsageError(
+        f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary, or a "
+        "Tuple or Dict of those, for example through gymnasium.wrappers.TransformObservation."
+    )
+
+
+def rebuild_space(description: dict[str, Any]) -> Space:
+    """Returns the space that `describe_space` described."""
+    match description:
+        case {"type": "Box", "low": low, "high": high, "shape": shape, "dtype": dtype}:
+            low, high = (np.full(shape, bound, dtype) for bound in (low, high))
+            return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
+        case {"type": "Discrete", "n": n, "start": start}:
+            return spaces.Discrete(n, start=start)
+        case {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}:
+            return spaces.MultiDiscrete(nvec, dtype, start=start)
+        case {"type": "MultiBinary", "shape": shape}:
+            return spaces.MultiBinary(shape)
+        case {"type": "Tuple", "items": items}:
+            return spaces.Tuple([rebuild_space(item) for item in items])
+        case {"type": "Dict", "items": items}:
+            return spaces.Dict([(key, rebuild_space(item)) for key, item in items])
+    raise UsageError(f"Cannot rebuild a space from {description}. Upgrade trax_rl_ext.")
+
+
+def _compact(bounds: np.ndarray) -> Any:
+    """An image has one bound for all its pixels, so store it once."""
+    return bounds.flat[0].item() if np.all(bounds == bounds.flat[0]) else bounds.tolist()
