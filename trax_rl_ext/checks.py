@@ -34,6 +34,13 @@ def _number(kind: type, description: str, accepts: Callable[[Any], bool]) -> _Ru
     return _Rule(description, is_valid, kind)
 
 
+def _one_of(choices: tuple[Any, ...]) -> _Rule:
+    return _Rule(
+        f"one of {', '.join(map(repr, choices))}",
+        lambda value: any(isinstance(value, type(x)) and value == x for x in choices),
+    )
+
+
 Size = Annotated[int, _number(int, "a whole number of at least 1", lambda x: x >= 1)]
 Count = Annotated[int, _number(int, "a whole number of at least 0", lambda x: x >= 0)]
 Seed = Annotated[int, _number(int, "a whole number from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
@@ -52,14 +59,14 @@ def check(name: str, value: Any, annotation: Any) -> Any:
     The annotation is one of this module's types, alone or joined with None, or a `Literal`.
     Under any other annotation every value passes.
     """
-    is_optional = type(None) in typing.get_args(annotation)
-    if is_optional and typing.get_origin(annotation) is typing.Union:
+    options = typing.get_args(annotation) if typing.get_origin(annotation) is typing.Union else ()
+    is_optional = len(options) == 2 and type(None) in options
+    if is_optional:
         if value is None:
             return None
-        annotation = typing.get_args(annotation)[0]
+        (annotation,) = (option for option in options if option is not type(None))
     if typing.get_origin(annotation) is typing.Literal:
-        choices = typing.get_args(annotation)
-        rule = _Rule(f"one of {', '.join(map(repr, choices))}", lambda value: value in choices)
+        rule = _one_of(typing.get_args(annotation))
     elif typing.get_origin(annotation) is Annotated:
         rule = annotation.__metadata__[0]
     else:
@@ -77,12 +84,25 @@ def checked(function: _Function) -> _Function:
     signature = inspect.signature(function)
     owner = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
 
+    @functools.cache
+    def annotation_of(name: str) -> Any:
+        annotation = signature.parameters[name].annotation
+        if not isinstance(annotation, str):
+            return annotation
+        # `from __future__ import annotations` leaves strings, which must not switch checks off.
+        try:
+            return eval(annotation, inspect.unwrap(function).__globals__)
+        except NameError:  # Imported for the type checker only.
+            return Any
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        bound = signature.bind(*args, **kwargs)
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{owner}(): {error}") from None
         for name, value in bound.arguments.items():
-            annotation = signature.parameters[name].annotation
-            bound.arguments[name] = check(f"{owner}.{name}", value, annotation)
+            bound.arguments[name] = check(f"{owner}.{name}", value, annotation_of(name))
         return function(*bound.args, **bound.kwargs)
 
     wrapper.__signature__ = signature  # type: ignore[attr-defined]  # gin ignores __wrapped__

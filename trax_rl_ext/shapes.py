@@ -21,7 +21,7 @@ class ShapeDtype:
         if not isinstance(shape, tuple | list):
             raise TypeError(f"shape must be a tuple or list, but is {shape!r}.")
         self.shape = tuple(shape)
-        self.dtype = np.dtype(dtype)
+        self.dtype = dtype if _is_key(dtype) else np.dtype(dtype)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShapeDtype) and self.as_tuple() == other.as_tuple()
@@ -57,9 +57,12 @@ def signature(obj: Tree) -> Tree:
 
 def zeros(signatures: Tree) -> Tree:
     """Returns arrays of zeros with the given signatures, in the precision that JAX is set to."""
-    return jax.tree.map(
-        lambda s: jnp.zeros(s.shape, jax.dtypes.canonicalize_dtype(s.dtype)), signature(signatures)
-    )
+
+    def of_signature(s: ShapeDtype) -> Array:
+        dtype = s.dtype if _is_key(s.dtype) else jax.dtypes.canonicalize_dtype(s.dtype)
+        return jnp.zeros(s.shape, dtype)
+
+    return jax.tree.map(of_signature, signature(signatures))
 
 
 def describe(obj: Tree) -> str:
@@ -93,3 +96,8 @@ def select(flags: Any, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(
         lambda a, b: jnp.where(along_leading_axes(flags, a), a, b), if_true, if_false
     )
+
+
+def _is_key(dtype: Any) -> bool:
+    """Whether this is the dtype of `jax.random.key`, which NumPy does not know."""
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
