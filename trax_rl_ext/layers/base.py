@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import dataclasses
 import inspect
@@ -211,7 +210,7 @@ class Layer:
     def lacks_variables(self) -> bool:
         """Whether this layer needs `init` and has not had it."""
         frame = frame_of(self)
-        if self.sublayers or (frame is not None and frame.initialized is not None):
+        if self.sublayers or (frame is not None and frame.awaits_init(self)):
             return False
         has_init = type(self).init_weights_and_state is not Layer.init_weights_and_state
         return has_init and not jax.tree.leaves((self.weights, self.state))
@@ -219,37 +218,35 @@ class Layer:
     # Calling.
 
     def init(self, input_signature: Tree, rng: Array | None = None) -> tuple[Tree, Tree]:
-        """Draws new weights and state for inputs with this signature, and returns them."""
-        if rng is not None and frame_of(self) is None:
+        """Draws new weights and state for inputs with this signature, and returns them.
+
+        The layer keeps them too, unless they are traced.
+        """
+        if rng is not None and current_frame() is None and not _is_traced(rng):
             self._rng = rng
-        with self._bound(rng, store=True) as frame:
-            outer_initialized = frame.initialized
-            frame.initialized = set() if outer_initialized is None else outer_initialized
-            try:
+        with self._bound(rng, for_init=True) as outer:
+            initialized = set() if outer.initialized is None else outer.initialized
+            frame = dataclasses.replace(outer, initialized=initialized, next_memory={}, exposed={})
+            with entered(frame):
                 with diagnostics.blamed_on(self, input_signature):
                     self._initialize(frame, input_signature)
                 if self.sublayers:
                     # Each sublayer initialises itself when the data first reaches it.
-                    with entered(dataclasses.replace(frame, next_memory={})):
-                        self._run(shapes.zeros(input_signature))
-            finally:
-                frame.initialized = outer_initialized
-            return self.weights, self.state
+                    self._run(shapes.zeros(input_signature))
+                return self.weights, self.state
 
     def __call__(
         self, x: Any, weights: Tree = None, state: Tree = None, rng: Array | None = None
     ) -> Any:
-        """Runs the layer and keeps its new state. `weights`, if given, serve this call only."""
-        if weights is None and state is None and (rng is None or frame_of(self) is None):
-            with self._bound(rng, store=True):
+        """Runs the layer and keeps its new state, unless that is traced: then use `pure_fn`.
+
+        `weights`, if given, serve this call only.
+        """
+        with self._bound(rng):
+            if weights is None and state is None and rng is None:
                 return self._run(x)
-        outputs, self.state = self.pure_fn(
-            x,
-            self.weights if weights is None else weights,
-            self.state if state is None else state,
-            rng,
-        )
-        return outputs
+            outputs, self.state = self.pure_fn(x, weights, state, rng)
+            return outputs
 
     def pure_fn(
         self, x: Any, weights: Tree, state: Tree, rng: Array | None, use_cache: bool = False
@@ -258,112 +255,150 @@ class Layer:
 
         `use_cache` is accepted for Trax's sake: shared layers need no cache here.
         """
-        with self._bound(rng, store=False) as outer:
-            frame = dataclasses.replace(
-                outer,
-                weights=dict(outer.weights),
-                state=dict(outer.state),
-                key=outer.key if rng is None else rng,
-            )
-            with entered(frame):
-                self.weights, self.state = weights, state
-                return self._run(x), self.state
+        with self._bound(rng) as outer, entered(outer.fork(rng)) as frame:
+            self.weights, self.state = weights, state
+            outputs = self._run(x)
+            if outer.initialized is not None and frame.initialized is not None:
+                outer.adopt(frame, frame.initialized - outer.initialized)
+            return outputs, self.state
 
     def output_signature(self, input_signature: Tree) -> Tree:
-        """Returns the signature of the outputs, without computing them."""
+        """Returns the signature of the outputs, without computing them or needing `init`."""
 
         def outputs() -> Any:
-            return self.pure_fn(shapes.zeros(input_signature), self.weights, self.state, None)[0]
+            with self._bound(None) as outer, entered(outer.fork(outer.key)) as frame:
+                frame.next_memory, frame.exposed = {}, {}
+                frame.initialized = {*frame.weights, *frame.state}
+                return self._run(shapes.zeros(input_signature))
 
         return shapes.signature(jax.eval_shape(outputs))
 
     def _run(self, inputs: Any) -> Any:
         frame = running_frame()
+        path = frame.paths[self]
         inputs = tuple(inputs) if isinstance(inputs, list) else inputs
-        with diagnostics.blamed_on(self, inputs):
+        with diagnostics.blamed_on(self, inputs), frame.running(path):
             n_given = len(as_stack(inputs))
             if n_given < self.n_in or (n_given > self.n_in > 1 and not self._passes_extra_inputs):
                 raise UsageError(f"it takes {self.n_in} inputs, but got {n_given}.")
             if frame.initialized is not None:
-                self._initialize(frame, shapes.signature(inputs))
-            frame.n_calls[frame.paths[self]] += 1
-            if self.has_backward and frame.initialized is None:
-                return custom_gradient.call(self, inputs)
-            return self.forward(inputs)
+                return self._run_to_initialize(frame, inputs)
+            frame.n_calls[path] += 1
+            return custom_gradient.call(self, inputs) if self.has_backward else self.forward(inputs)
+
+    def _run_to_initialize(self, frame: Frame, inputs: Any) -> Any:
+        path = frame.paths[self]
+        self._initialize(frame, shapes.signature(inputs))
+        frame.n_calls[path] += 1
+        initial_state = frame.state.get(path)
+        outputs = self.forward(inputs)
+        # These inputs only show the shapes, so they must leave no mark on the state.
+        if initial_state is not None:
+            frame.state[path] = initial_state
+        return outputs
 
     def _initialize(self, frame: Frame, input_signature: Tree) -> None:
         path = frame.paths[self]
         if frame.initialized is None or path in frame.initialized:
             return
-        frame.initialized.add(path)
-        self.init_weights_and_state(input_signature)
+        with frame.running(path):
+            self.init_weights_and_state(input_signature)
         for kind, assigned in self._stored.items() if frame.keep_assigned else ():
             fresh = getattr(frame, kind).get(path, assigned)
-            if [*map(np.shape, jax.tree.leaves(fresh))] != [
-                *map(np.shape, jax.tree.leaves(assigned))
-            ]:
+            if _shapes(fresh) != _shapes(assigned):
                 raise UsageError(
                     f"it holds {kind} {shapes.describe(assigned)}, but these inputs need "
                     f"{shapes.describe(fresh)}. Use a new layer, or one initialised for them."
                 )
             getattr(frame, kind)[path] = assigned
+        frame.initialized.add(path)
 
     @contextlib.contextmanager
-    def _bound(self, rng: Array | None, store: bool) -> Iterator[Frame]:
-        """Yields the frame with this layer's variables; outside any, one of the stored ones."""
-        frame = frame_of(self)
-        if frame is not None:
-            yield frame
+    def _bound(self, rng: Array | None, for_init: bool = False) -> Iterator[Frame]:
+        """Yields the current frame if it knows this layer, or else one with what the layer holds.
+
+        A helper, which a layer calls without listing it as a sublayer, joins its caller's frame
+        for the length of that call, so that it has the caller's mode, key and steps.
+        """
+        outer = current_frame()
+        if outer is None:
+            frame = Frame(Paths(), {}, {}, key=self.rng if rng is None else rng)
+        elif self in outer.paths:
+            yield outer
             return
-        paths = Paths()
-        paths.add(self, self.name)
-        frame = Frame(paths, weights={}, state={}, key=self.rng if rng is None else rng)
-        if (outer := current_frame()) is not None:
-            # A helper layer made inside a `forward` still follows its caller's mode and key.
-            frame.mode = outer.mode
-            if rng is None:
-                outer.n_calls[self.name] += 1
-                frame.key = outer.key
-                frame.n_calls = collections.Counter(
-                    dict.fromkeys(paths.values(), outer.n_calls[self.name])
-                )
-        for layer, path in paths.items():
+        else:
+            frame = dataclasses.replace(outer.fork(rng), paths=Paths(outer.paths))
+        known = set(frame.paths.values())
+        frame.paths.add(self, self.name if outer is None else f"{outer.caller}>{self.name}")
+        added = {layer: path for layer, path in frame.paths.items() if path not in known}
+        for layer, path in added.items():
             for kind, value in layer._stored.items():
                 getattr(frame, kind)[path] = value
+        if for_init:
+            frame.keep_assigned = False
+        elif frame.initialized is not None:
+            frame.initialized.update(added.values())  # Nothing would keep a helper's new weights.
         with entered(frame):
             yield frame
-        for layer, path in paths.items() if store else ():
-            for kind in _KINDS:
-                if path in getattr(frame, kind):
-                    layer._stored[kind] = getattr(frame, kind)[path]
+        if outer is not None:
+            outer.adopt(frame, known)
+            outer.n_calls.update(added.values())  # The next helper of this name gets other keys.
+        if outer is None or for_init:
+            _store(frame, added)
 
     def _read(self, kind: _Kind, seen: set[Layer]) -> Tree:
-        is_repeat = self in seen
+        if self in seen:
+            return _KINDS[kind] if jax.tree.leaves(self._read(kind, set())) else ()
         seen.add(self)
         if self.sublayers:
             return tuple(sublayer._read(kind, seen) for sublayer in self.sublayers)
         frame = frame_of(self)
         if frame is None:
-            value = self._stored.get(kind, ())
-        else:
-            value = getattr(frame, kind).get(frame.paths[self], ())
-        return _KINDS[kind] if is_repeat and jax.tree.leaves(value) else value
+            return self._stored.get(kind, ())
+        return getattr(frame, kind).get(frame.paths[self], ())
 
-    def _write(self, kind: _Kind, value: Tree) -> None:
-        if not jax.tree.leaves(value):  # Nothing, or the marker of a shared layer.
+    def _write(self, kind: _Kind, tree: Tree) -> None:
+        # The whole tree is matched first, so that a wrong one changes nothing.
+        for layer, value in list(self._match(kind, tree)):
+            if (frame := frame_of(layer)) is not None:
+                getattr(frame, kind)[frame.paths[layer]] = value
+            else:
+                layer._stored[kind] = value
+
+    def _match(self, kind: _Kind, tree: Tree) -> Iterator[tuple[Layer, Tree]]:
+        if not jax.tree.leaves(tree):  # Nothing, or the marker of a shared layer.
             return
-        if self.sublayers:
-            if not isinstance(value, tuple | list) or len(value) != len(self.sublayers):
-                raise UsageError(
-                    f"{self.name} has {len(self.sublayers)} sublayers, so its {kind} must be a "
-                    f"tuple with an entry for each, not {shapes.describe(value)}."
-                )
-            for sublayer, part in zip(self.sublayers, value, strict=True):
-                sublayer._write(kind, part)
-        elif (frame := frame_of(self)) is not None:
-            getattr(frame, kind)[frame.paths[self]] = value
-        else:
-            self._stored[kind] = value
+        if not self.sublayers:
+            yield self, tree
+            return
+        if not isinstance(tree, tuple | list) or len(tree) != len(self.sublayers):
+            raise UsageError(
+                f"{self.name} has {len(self.sublayers)} sublayers, so its {kind} must be a "
+                f"tuple with an entry for each, not {shapes.describe(tree)}."
+            )
+        for sublayer, part in zip(self.sublayers, tree, strict=True):
+            yield from sublayer._match(kind, part)
+
+
+def _store(frame: Frame, paths: dict[Layer, str]) -> None:
+    """Leaves the frame's new variables with their layers, unless a tracer would escape."""
+    changes = [
+        (layer, kind, value)
+        for kind in _KINDS
+        for layer, path in paths.items()
+        if (value := getattr(frame, kind).get(path)) is not layer._stored.get(kind)
+    ]
+    if not _is_traced([value for _, _, value in changes]):
+        for layer, kind, value in changes:
+            layer._stored[kind] = value
+
+
+def _is_traced(tree: Tree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _shapes(tree: Tree) -> list[tuple[int, ...]]:
+    return [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
 
 
 def as_stack(items: Any) -> tuple[Any, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
@@ -21,31 +20,27 @@ def call(layer: Layer, inputs: Any) -> Any:
     """Returns `layer.forward(inputs)`, with `layer.backward` as its reverse-mode rule."""
     outer = running_frame()
     own_paths = {outer.paths[part] for part in layer.walk()}
-    n_calls = outer.n_calls.copy()
+    paths, mode, n_calls = outer.paths, outer.mode, outer.n_calls
+    n_calls_before = n_calls.copy()
 
     def own(collection: Collection) -> Collection:
         return {path: value for path, value in collection.items() if path in own_paths}
 
-    # JAX may run `backward` after this call has returned, so every array is an argument, and
-    # each pass gets a frame of its own.
+    # JAX may run `backward` after this call has returned, so every array is an argument, each pass
+    # gets a frame of its own, and no closure refers to `outer`, which would keep its tracers alive.
     def new_frame(weights: Collection, constants: tuple[Any, ...]) -> Frame:
         state, memory, key, steps = constants
-        return dataclasses.replace(
-            outer,
-            weights=dict(weights),
-            state=dict(state),
-            memory=memory,
-            key=key,
-            steps=steps,
-            next_memory={},
-            exposed={},
-            n_calls=collections.Counter(n_calls),
-        )
+        frame = Frame(paths, dict(weights), dict(state), key, memory, mode, steps)
+        frame.n_calls, frame.caller = n_calls_before.copy(), paths[layer]
+        return frame
 
     @jax.custom_vjp
     def forward(inputs: Any, weights: Collection, constants: tuple[Any, ...]) -> Any:
         with entered(new_frame(weights, constants)) as frame:
-            return layer.forward(inputs), frame.state, frame.next_memory
+            outputs = layer.forward(inputs)
+        # Without this, sublayers would repeat their keys in the layer's next use.
+        n_calls.update(frame.n_calls - n_calls)
+        return outputs, frame.state, frame.next_memory
 
     def forward_with_residuals(*arguments: Any) -> tuple[Any, Any]:
         # Through `forward` itself, so that a second derivative uses the rule as well.
@@ -74,13 +69,15 @@ def call(layer: Layer, inputs: Any) -> Any:
     constants = (own(outer.state), own(outer.memory), outer.key, outer.steps)
     outputs, state, memory = forward(inputs, own(outer.weights), constants)
     outer.state.update(jax.lax.stop_gradient(state))
-    outer.next_memory.update(memory)
+    for part in layer.walk():
+        if outer.paths[part] in memory:
+            part.memory = memory[outer.paths[part]]
     return outputs
 
 
 def _like(primal: Any, cotangent: Any) -> Any:
     """Gives a cotangent the structure of its primal, so that a list can stand for a tuple."""
-    structure = jax.tree.structure(primal)
+    structure: Any = jax.tree.structure(primal)
     leaves = jax.tree.leaves(cotangent, is_leaf=lambda leaf: leaf is None)
     if len(leaves) != structure.num_leaves:
         raise UsageError(

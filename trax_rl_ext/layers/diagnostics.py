@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from trax_rl_ext import shapes
-from trax_rl_ext.errors import LayerError
+from trax_rl_ext.errors import LayerError, UsageError
 
 if TYPE_CHECKING:
     from trax_rl_ext.layers.base import Layer
@@ -82,4 +82,6 @@ def _explain(layer: Layer, error: Exception) -> str:
             f"it has no weights or state yet ({error}). Call init(signature) on the outermost "
             "layer. A layer called from another one must be listed in that one's self._sublayers."
         )
+    if isinstance(error, UsageError):
+        return str(error)
     return explain_tracing(error) or f"{type(error).__name__}: {error}"

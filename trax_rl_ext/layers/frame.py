@@ -27,14 +27,21 @@ class Paths(dict["Layer", str]):
 
     def add(self, layer: Layer, path: str) -> None:
         """Names `layer` and every layer below it that has no path yet."""
+        self._add(layer, path, taken=set(self.values()))
+
+    def _add(self, layer: Layer, path: str, taken: set[str]) -> None:
         if layer in self:
             return
+        # Two layers with one path would share their variables by accident.
+        while path in taken:
+            path += "+"
+        taken.add(path)
         self[layer] = path
         # Counting namesakes rather than all siblings keeps a path, and so a layer's random
         # numbers, the same when a layer of another kind is inserted.
         namesakes: collections.Counter[str] = collections.Counter()
         for sublayer in layer.sublayers:
-            self.add(sublayer, f"{path}/{sublayer.name}.{namesakes[sublayer.name]}")
+            self._add(sublayer, f"{path}/{sublayer.name}.{namesakes[sublayer.name]}", taken)
             namesakes[sublayer.name] += 1
 
 
@@ -65,6 +72,40 @@ class Frame:
     """While initialising, the paths that are done. None in an ordinary call."""
     keep_assigned: bool = False
     """Whether initialising keeps the weights and state that a layer already holds."""
+    caller: str = ""
+    """The path of the layer whose code is running."""
+
+    def awaits_init(self, layer: Layer) -> bool:
+        """Whether this call has still to initialise `layer`."""
+        return self.initialized is not None and self.paths[layer] not in self.initialized
+
+    def fork(self, key: Array | None = None) -> Frame:
+        """Returns a frame whose variables can change without changing those of this one."""
+        return dataclasses.replace(
+            self,
+            weights=dict(self.weights),
+            state=dict(self.state),
+            initialized=None if self.initialized is None else set(self.initialized),
+            key=self.key if key is None else key,
+            # The same explicit key must give the same numbers, however many calls came before.
+            n_calls=self.n_calls if key is None else collections.Counter(),
+        )
+
+    def adopt(self, fork: Frame, paths: set[str]) -> None:
+        """Takes over the variables that `fork` has at these paths."""
+        self.weights.update({path: x for path, x in fork.weights.items() if path in paths})
+        self.state.update({path: x for path, x in fork.state.items() if path in paths})
+        if self.initialized is not None and fork.initialized is not None:
+            self.initialized.update(fork.initialized & paths)
+
+    @contextlib.contextmanager
+    def running(self, path: str) -> Iterator[None]:
+        """Makes the layer at `path` the caller of any helper layers."""
+        previous, self.caller = self.caller, path
+        try:
+            yield
+        finally:
+            self.caller = previous
 
 
 _FRAME: contextvars.ContextVar[Frame | None] = contextvars.ContextVar("frame", default=None)

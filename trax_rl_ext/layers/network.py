@@ -1,11 +1,11 @@
 """`Network`: a layer as a pure function of its variables."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
 
+from trax_rl_ext.checks import check
 from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.frame import Collection, Frame, Mode, Paths, Steps, entered
 from trax_rl_ext.shapes import Array, Tree
@@ -18,7 +18,7 @@ class Variables(NamedTuple):
     """Trained by gradient."""
     state: Collection
     """Updated by the layers themselves, such as a normaliser's statistics."""
-    memory: Mapping[str, Tree] = MappingProxyType({})
+    memory: Mapping[str, Tree] = {}
     """Carried from step to step within an episode; arrays are [B, ...]."""
 
 
@@ -52,7 +52,7 @@ class Network:
     ) -> Result:
         """Like `apply`, but first creates the variables that `variables` lacks.
 
-        A layer that already holds weights or state starts from those.
+        A layer that already holds weights or state starts from those. `inputs` change no state.
         """
         frame = self._frame(variables, key, "eval", steps)
         frame.initialized = {*variables.weights, *variables.state}
@@ -68,6 +68,7 @@ class Network:
         steps: Steps | None = None,
     ) -> Result:
         """Returns the outputs, and the variables with their new state and memory."""
+        check("Network.apply.mode", mode, Mode)
         key = jax.random.PRNGKey(0) if key is None else key
         return self._call(self._frame(variables, key, mode, steps), inputs)
 
