@@ -2,15 +2,19 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
+from trax_rl_ext.checks import Count, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer, as_stack, from_stack
 from trax_rl_ext.layers.frame import Steps, entered, running_frame
 from trax_rl_ext.recipes import shipped
+
+ScanMode = Literal["train", "eval", "collect"]
+"""Trax's modes in which a scan behaves alike. For its "predict", use a `Network`'s memory."""
 
 
 @shipped
@@ -20,18 +24,19 @@ class Scan(Layer):
     The layer maps (inputs..., carries...) to (outputs..., carries...), with `n_carry` carries.
     The scan takes and returns the same, with `axis` added to inputs and outputs. State is passed
     on too, and each step has its own random key. `remat` recomputes steps in the backward pass
-    to save memory.
+    to save memory. `mode` changes nothing: sublayers follow the mode of the call.
     """
 
+    @checked
     def __init__(
         self,
         layer: Layer,
         axis: int = 0,
-        n_carry: int = 1,
+        n_carry: Count = 1,
         remat: bool = False,
-        mode: str = "train",
+        mode: ScanMode = "train",
     ) -> None:
-        if not 0 <= n_carry < layer.n_in or n_carry > layer.n_out:
+        if n_carry >= layer.n_in or n_carry > layer.n_out:
             raise UsageError(
                 f"Scan with n_carry={n_carry} needs a layer with more inputs than that and at "
                 f"least as many outputs, but {layer.name} has {layer.n_in} and {layer.n_out}."
@@ -75,7 +80,8 @@ class Scan(Layer):
 class BatchLeadingAxes(Layer):
     """Merges all but the last axes into one batch axis for `layer`, and restores them after."""
 
-    def __init__(self, layer: Layer, n_last_axes_to_keep: int = 1) -> None:
+    @checked
+    def __init__(self, layer: Layer, n_last_axes_to_keep: Count = 1) -> None:
         super().__init__(layer.n_in, layer.n_out)
         self._sublayers = [layer]
         self._n_kept = n_last_axes_to_keep

@@ -82,9 +82,10 @@ class Conv(_Affine):
     Weights: (W [*kernel_size, channels, filters], b [filters]).
     """
 
+    @checked
     def __init__(
         self,
-        filters: int,
+        filters: Size,
         kernel_size: Sequence[int],
         strides: Sequence[int] | None = None,
         padding: str | Sequence[tuple[int, int]] = "VALID",
@@ -92,10 +93,10 @@ class Conv(_Affine):
         bias_initializer: Initializer = ZEROS,
         use_bias: bool = True,
     ) -> None:
-        if isinstance(kernel_size, int):
+        if isinstance(kernel_size, int) or not 1 <= len(kernel_size) <= 3:
             raise UsageError(
-                f"Conv.kernel_size needs a size for each spatial axis, such as "
-                f"{(kernel_size, kernel_size)}, but is {kernel_size}."
+                "Conv.kernel_size needs a size for each of one to three spatial axes, such as "
+                f"(3, 3), but is {kernel_size}."
             )
         super().__init__(
             "Conv", kernel_initializer or GLOROT_UNIFORM, bias_initializer if use_bias else None

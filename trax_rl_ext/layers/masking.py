@@ -6,6 +6,7 @@ weight, elsewhere. Padding is removed by selection, so it may hold anything, eve
 than short ones.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -72,13 +73,13 @@ def MaskedStd(per_episode: bool = False) -> Layer:
 @shipped
 def MaskedMin() -> Layer:
     """Maps (values, mask) to the least value of a real step, or 0 if there is none."""
-    return Fn("MaskedMin", lambda values, mask: -_masked_max(-values, mask))
+    return Fn("MaskedMin", lambda values, mask: _extreme(jnp.min, jnp.inf, values, mask))
 
 
 @shipped
 def MaskedMax() -> Layer:
     """Maps (values, mask) to the greatest value of a real step, or 0 if there is none."""
-    return Fn("MaskedMax", _masked_max)
+    return Fn("MaskedMax", lambda values, mask: _extreme(jnp.max, -jnp.inf, values, mask))
 
 
 @shipped
@@ -116,9 +117,9 @@ def _broadcast(mask: Array, values: Array) -> Array:
     return jnp.broadcast_to(shapes.along_leading_axes(mask, values), jnp.shape(values))
 
 
-def _masked_max(values: Array, mask: Array) -> Array:
+def _extreme(reduce: Callable[[Array], Array], neutral: float, values: Array, mask: Array) -> Array:
     real = is_real(values, mask)
-    return jnp.where(jnp.any(real), jnp.max(jnp.where(real, values, -jnp.inf)), 0)
+    return jnp.where(jnp.any(real), reduce(jnp.where(real, values, neutral)), 0)
 
 
 def _unless_zero(divisor: Array) -> Array:

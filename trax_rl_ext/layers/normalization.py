@@ -15,7 +15,8 @@ from trax_rl_ext.shapes import Array, ShapeDtype
 class LayerNorm(Layer):
     """Normalises the last axis, then scales and shifts it. Weights: (scale, bias)."""
 
-    def __init__(self, center: bool = True, epsilon: float = 1e-6) -> None:
+    @checked
+    def __init__(self, center: bool = True, epsilon: NonNegative = 1e-6) -> None:
         super().__init__()
         self._center = center
         self._epsilon = epsilon
@@ -83,6 +84,6 @@ class Normalize(Layer):
         new_squares = jnp.sum(clear_padding(samples - new_mean[None], mask) ** 2, axis=0)
         share = n_new / jnp.maximum(count + n_new, 1)
         variance = (1 - share) * (variance + share * (new_mean - mean) ** 2)
-        variance += new_squares / jnp.maximum(count + n_new, 1)
-        mean += share * (new_mean - mean)
+        variance = variance + new_squares / jnp.maximum(count + n_new, 1)
+        mean = mean + share * (new_mean - mean)
         self.state = ((mean, count + n_new), (variance, count + n_new))

@@ -6,17 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import shapes
+from trax_rl_ext.checks import Size, checked
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.layers.axes import Scan
+from trax_rl_ext.layers.axes import Scan, ScanMode
 from trax_rl_ext.layers.base import Fn, Layer
 from trax_rl_ext.layers.combinators import Parallel, Serial
 from trax_rl_ext.layers.core import Dense
 from trax_rl_ext.layers.frame import running_frame
-from trax_rl_ext.layers.initializers import (
-    GLOROT_UNIFORM,
-    ZEROS,
-    Initializer,
-)
+from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, ZEROS, Initializer
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
 
@@ -29,9 +26,10 @@ class GRUCell(Layer):
     `forget_bias` is added to the update gate's initial bias.
     """
 
+    @checked
     def __init__(
         self,
-        n_units: int,
+        n_units: Size,
         forget_bias: float = 0.0,
         kernel_initializer: Initializer = GLOROT_UNIFORM,
         bias_initializer: Initializer = ZEROS,
@@ -60,9 +58,10 @@ class LSTMCell(Layer):
     `forget_bias` is added to the forget gate's initial bias.
     """
 
+    @checked
     def __init__(
         self,
-        n_units: int,
+        n_units: Size,
         forget_bias: float = 1.0,
         kernel_initializer: Initializer = GLOROT_UNIFORM,
         bias_initializer: Initializer = ZEROS,
@@ -81,6 +80,7 @@ class LSTMCell(Layer):
         return hidden, jnp.concatenate([cell, hidden], -1)
 
 
+@shipped
 class Recurrent(Layer):
     """Runs a cell, (x, carry) -> (y, carry), over the time axis of [B, T, features].
 
@@ -88,7 +88,8 @@ class Recurrent(Layer):
     next; a plain call starts from zero.
     """
 
-    def __init__(self, cell: Layer, carry_size: int, name: str | None = None) -> None:
+    @checked
+    def __init__(self, cell: Layer, carry_size: Size, name: str | None = None) -> None:
         super().__init__(name=name)
         reset = Fn("Reset", lambda starts, carry: jnp.where(starts[:, None], 0, carry))
         self._sublayers = [Scan(Serial(Parallel([], reset), cell), axis=1)]
@@ -109,17 +110,19 @@ class Recurrent(Layer):
 
 @shipped
 class GRU(Recurrent):
-    """A `GRUCell` over time: [B, T, features] to [B, T, n_units]."""
+    """A `GRUCell` over time: [B, T, features] to [B, T, n_units], in every `mode`."""
 
-    def __init__(self, n_units: int, mode: str = "train") -> None:
+    @checked
+    def __init__(self, n_units: Size, mode: ScanMode = "train") -> None:
         super().__init__(GRUCell(n_units), n_units, f"GRU_{n_units}")
 
 
 @shipped
 class LSTM(Recurrent):
-    """An `LSTMCell` over time: [B, T, features] to [B, T, n_units]."""
+    """An `LSTMCell` over time: [B, T, features] to [B, T, n_units], in every `mode`."""
 
-    def __init__(self, n_units: int, mode: str = "train") -> None:
+    @checked
+    def __init__(self, n_units: Size, mode: ScanMode = "train") -> None:
         super().__init__(LSTMCell(n_units), 2 * n_units, f"LSTM_{n_units}")
 
 

@@ -1,11 +1,13 @@
 """Layers that remove, merge or add axes."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Fn, Layer
-from trax_rl_ext.layers.frame import n_batch_axes
+from trax_rl_ext.layers.frame import n_batch_axes, running_frame
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
 
@@ -59,12 +61,14 @@ def Flatten(n_axes_to_keep: int | None = None) -> Layer:
     """Merges all axes after the first `n_axes_to_keep` into one.
 
     By default it keeps the batch axes: [B, T] in a trainer's network, and one axis elsewhere.
+    In a trainer's network, [B, T] itself becomes [B, T, 1].
     """
 
     def flatten(x: Array) -> Array:
         n_kept = n_batch_axes(default=1) if n_axes_to_keep is None else n_axes_to_keep
-        if x.ndim <= n_kept:
+        takes_scalars = n_axes_to_keep is None and running_frame().steps is not None
+        if x.ndim < n_kept or (x.ndim == n_kept and not takes_scalars):
             raise UsageError(f"its input needs more axes than the {n_kept} that it keeps.")
-        return jnp.reshape(x, (*x.shape[:n_kept], -1))
+        return jnp.reshape(x, (*x.shape[:n_kept], math.prod(x.shape[n_kept:])))
 
     return Fn("Flatten", flatten)

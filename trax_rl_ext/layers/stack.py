@@ -5,6 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from trax_rl_ext.checks import Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Fn, Layer, as_stack, from_stack
 from trax_rl_ext.recipes import shipped
@@ -26,7 +27,7 @@ class Select(Layer):
         n_in: int | None = None,
         name: str | None = None,
     ) -> None:
-        if isinstance(indices, str) or len({isinstance(index, str) for index in indices}) > 1:
+        if isinstance(indices, str | int) or len({isinstance(x, str) for x in indices}) > 1:
             raise UsageError(
                 f"Select takes a list of positions or a list of names, not {indices!r}."
             )
@@ -68,7 +69,8 @@ def Swap() -> Layer:
 class Concatenate(Layer):
     """Joins the top `n_items` arrays along an axis."""
 
-    def __init__(self, n_items: int = 2, axis: int = -1) -> None:
+    @checked
+    def __init__(self, n_items: Size = 2, axis: int = -1) -> None:
         super().__init__(n_items, 1, "Concatenate" if axis == -1 else f"Concatenate_axis{axis}")
         self._axis = axis
 
@@ -80,7 +82,8 @@ class Concatenate(Layer):
 class Split(Layer):
     """Cuts the top array into `n_items` equal parts along an axis."""
 
-    def __init__(self, n_items: int = 2, axis: int = -1) -> None:
+    @checked
+    def __init__(self, n_items: Size = 2, axis: int = -1) -> None:
         super().__init__(1, n_items)
         self._axis = axis
 
