@@ -5,6 +5,7 @@ A description can name only what is marked `@shipped`, so rebuilding one runs no
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -38,23 +39,25 @@ def shipped(builder: _Builder) -> _Builder:
     def recording(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         product = args[0] if is_class else result
-        # A user's subclass may compute something else; a product that already has a recipe is
-        # described more directly by that.
-        if (type(product) is builder or not is_class) and not hasattr(product, "_recipe"):
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            # Stored weights replace whatever an initialiser would draw.
-            arguments = {
-                name: value
-                for name, value in bound.arguments.items()
-                if name != "self" and not name.endswith("initializer")
-            }
-            product._recipe = _Recipe(builder.__name__, arguments)
+        if is_class and type(product) is not builder:  # A subclass may compute something else.
+            return result
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        # Stored weights replace whatever an initialiser would draw.
+        arguments = {
+            name: _snapshot(value)
+            for name, value in bound.arguments.items()
+            if name != "self" and not name.endswith("initializer")
+        }
+        # A function that hands back one of its arguments has not made it.
+        if not any(product is leaf for leaf in jax.tree.leaves(arguments)):
+            recipe = _Recipe(builder.__name__, arguments)
+            product._recipes = (*getattr(product, "_recipes", ()), recipe)
         return result
 
     recording.__signature__ = signature  # type: ignore[attr-defined]  # gin ignores __wrapped__
     if is_class:
-        builder.__init__ = recording  # type: ignore[misc]
+        builder.__init__ = recording  # type: ignore[method-assign]
     BUILDERS[builder.__name__] = builder if is_class else recording
     return cast(_Builder, BUILDERS[builder.__name__])
 
@@ -64,27 +67,39 @@ def describe(obj: Any) -> Any:
     numbers: dict[int, int] = {}
 
     def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return encode(value.item())
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}  # JSON has no infinity.
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, list):
+        if isinstance(value, list | range):
             return [encode(item) for item in value]
         if isinstance(value, tuple):
             return {"tuple": [encode(item) for item in value]}
-        if isinstance(value, np.generic):
-            return value.item()
         if isinstance(value, np.ndarray | jax.Array):
-            return {"array": value.tolist(), "dtype": str(value.dtype)}
+            return {"array": encode(value.tolist()), "dtype": str(value.dtype)}
         if id(value) in numbers:
             return {"same_as": numbers[id(value)]}
-        if not hasattr(value, "_recipe"):
-            raise NotShippedError(getattr(value, "name", type(value).__name__))
-        numbers[id(value)] = len(numbers)
-        arguments = {name: encode(item) for name, item in value._recipe.arguments.items()}
-        return {
-            "build": value._recipe.builder,
-            "id": numbers[id(value)],
-            "with": [*arguments.items()],
-        }
+        return encode_product(value)
+
+    def encode_product(product: Any) -> Any:
+        # The innermost call comes first, because it shows which parts are shared with others.
+        # An outer one, such as L2Loss(), serves when those parts include a plain function.
+        errors = []
+        number = len(numbers)
+        for recipe in getattr(product, "_recipes", ()):
+            numbers[id(product)] = number
+            try:
+                arguments = [[name, encode(item)] for name, item in recipe.arguments.items()]
+            except NotShippedError as error:
+                errors.append(error)
+                while len(numbers) > number:
+                    numbers.popitem()
+            else:
+                return {"build": recipe.builder, "id": number, "with": arguments}
+        name = getattr(product, "name", type(product).__name__)
+        raise errors[0] if errors else NotShippedError(name)
 
     return encode(obj)
 
@@ -101,7 +116,9 @@ def rebuild(description: Any) -> Any:
         if "tuple" in value:
             return tuple(decode(value["tuple"]))
         if "array" in value:
-            return np.array(value["array"], value["dtype"])
+            return np.array(decode(value["array"]), value["dtype"])
+        if "float" in value:
+            return float(value["float"])
         if "same_as" in value:
             return built[value["same_as"]]
         if value["build"] not in BUILDERS:
@@ -116,3 +133,8 @@ def rebuild(description: Any) -> Any:
         return built[value["id"]]
 
     return decode(description)
+
+
+def _snapshot(value: Any) -> Any:
+    """Copies nested lists, which their owner may go on to change."""
+    return type(value)(map(_snapshot, value)) if type(value) in (list, tuple) else value
