@@ -1,1 +1,41 @@
-"""Reinforcement learning on JAX, in which networks, losses and metrics are all layers."""
+"""Reinforcement learning on JAX, in which networks, losses and metrics are all layers.
+
+Importing the package also makes its names known to gin.
+"""
+
+from trax_rl_ext import (
+    advantages,
+    distributions,
+    envs,
+    errors,
+    layers,
+    losses,
+    lr_schedules,
+    models,
+    optimizers,
+    shapes,
+    trainers,
+    workflows,
+)
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.policy import TrainedPolicy, load_policy
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "RLTask",
+    "TrainedPolicy",
+    "advantages",
+    "distributions",
+    "envs",
+    "errors",
+    "layers",
+    "load_policy",
+    "losses",
+    "lr_schedules",
+    "models",
+    "optimizers",
+    "shapes",
+    "trainers",
+    "workflows",
+]

@@ -1,5 +1,6 @@
 """Conversion between the elements of Gymnasium spaces and the arrays that networks see."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,23 @@ def observation_to_array(space: Space, observation: Any) -> Any:
     if isinstance(space, spaces.Box | spaces.Discrete):
         return observation
     return spaces.flatten(space, observation)
+
+
+def stack_observations(space: Space, observations: Iterable[Any]) -> np.ndarray:
+    """Returns raw observations as one batch in their stored layout."""
+    signature = observation_signature(space)
+    try:
+        batch = np.array([observation_to_array(space, x) for x in observations], signature.dtype)
+    except (TypeError, ValueError, KeyError, IndexError) as error:
+        raise UsageError(
+            f"An observation must be an element of {space} ({error}). Note that env.reset() "
+            "returns (observation, info)."
+        ) from error
+    if batch.shape[1:] != signature.shape:
+        raise UsageError(
+            f"An observation must be an element of {space}, but has shape {batch.shape[1:]}."
+        )
+    return batch
 
 
 def action_to_element(space: Space, actions: Any) -> Any:

@@ -1,0 +1,56 @@
+"""Packaging. The shipped configs travel inside the package."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+CONFIGS = "trax_rl_ext.gin_configs"
+
+setup(
+    name="trax_rl_ext",
+    description="Reinforcement learning on JAX, in which networks, losses and metrics are layers.",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["trax_rl_ext*"]), CONFIGS, f"{CONFIGS}.bench"],
+    package_dir={CONFIGS: "gin_configs"},
+    package_data={"": ["*.gin", "py.typed"]},
+    entry_points={"console_scripts": ["trax-rl = trax_rl_ext.cli:main"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "gin-config>=0.5",
+        "gymnasium>=1.2",
+        "jax>=0.10",
+        "numpy>=2",
+        "optax>=0.2.6",
+        "orbax-checkpoint>=0.12",
+        "psutil>=5.9",
+        "tensorboardX>=2.6",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "box2d": ["gymnasium[box2d]"],
+        "mujoco": ["gymnasium[mujoco]"],
+        "dev": [
+            "build",
+            "gymnasium[box2d,mujoco]",
+            "import-linter",
+            "ipykernel",
+            "matplotlib",
+            "mypy",
+            "nbclient",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scipy",
+            "tensorboard",
+            "types-psutil",
+            "types-tqdm",
+        ],
+    },
+    version=next(
+        line.split('"')[1]
+        for line in Path("trax_rl_ext/__init__.py").read_text(encoding="utf-8").splitlines()
+        if line.startswith("__version__")
+    ),
+)

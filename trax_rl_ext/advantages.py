@@ -1,0 +1,129 @@
+"""Advantage estimators.
+
+Each is a factory, `f(gamma, margin)`, of `estimator(rewards, returns, values, dones,
+discount_mask)`. All five are [B, T]; the result is [B, T - margin], since the last `margin` steps
+serve only to look ahead. Where `discount_mask` is 0, that step is not discounted.
+
+`dones` means that nothing follows. `close_episodes` brings time limits into that form.
+"""
+
+from collections.abc import Callable
+
+import gin
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext.checks import Count, Fraction, Size, checked
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import Array
+
+Estimator = Callable[[Array, Array, Array, Array, Array], Array]
+
+
+def close_episodes(
+    rewards: Array, terminated: Array, truncated: Array, next_values: Array, gamma: float
+) -> tuple[Array, Array]:
+    """Returns (rewards, dones) in which a truncated step is final and has earned γ·V(s').
+
+    A step that terminates earns nothing more, even if it also hits the time limit.
+    """
+    bootstraps = jnp.logical_and(truncated, jnp.logical_not(terminated))
+    rewards = rewards + gamma * jnp.where(bootstraps, next_values, 0)
+    return rewards, jnp.logical_or(terminated, truncated)
+
+
+def discounted_returns(rewards: Array, gammas: Array) -> Array:
+    """Returns G_t = r_t + γ_t·G_{t+1} along the last axis. A γ of 0 ends an episode."""
+
+    def step(later: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, gamma = inputs
+        total = reward + _discount(gamma, later)
+        return total, total
+
+    rewards = jnp.moveaxis(jnp.asarray(rewards, float), -1, 0)
+    inputs = (rewards, jnp.moveaxis(jnp.asarray(gammas, float), -1, 0))
+    _, returns = jax.lax.scan(step, jnp.zeros_like(rewards[0]), inputs, reverse=True)
+    return jnp.moveaxis(returns, 0, -1)
+
+
+def mask_discount(discount: float, discount_mask: Array) -> Array:
+    """Returns `discount` where the mask is set, and 1 elsewhere."""
+    return jnp.where(discount_mask, discount, 1.0)
+
+
+@gin.configurable(denylist=["gamma", "margin"])
+@checked
+def monte_carlo(gamma: Fraction, margin: Count) -> Estimator:
+    """A_t = G_t − V_t, with the given returns G."""
+
+    def estimate(
+        rewards: Array, returns: Array, values: Array, dones: Array, discount_mask: Array
+    ) -> Array:
+        n_kept = _n_kept(margin, rewards, returns, values, dones, discount_mask)
+        return jnp.asarray(returns - values)[:, :n_kept]
+
+    return estimate
+
+
+@gin.configurable(denylist=["gamma", "margin"])
+@checked
+def td_k(gamma: Fraction, margin: Size) -> Estimator:
+    """A_t = Σ_{i<k} γ^i·r_{t+i} + γ^k·V_{t+k} − V_t, with k = `margin`, cut at an episode's end."""
+
+    def estimate(
+        rewards: Array, returns: Array, values: Array, dones: Array, discount_mask: Array
+    ) -> Array:
+        n_kept = _n_kept(margin, rewards, returns, values, dones, discount_mask)
+        gammas = jnp.where(dones, 0, mask_discount(gamma, discount_mask))
+        targets = values[:, margin:]
+        for i in reversed(range(margin)):
+            targets = rewards[:, i : i + n_kept] + _discount(gammas[:, i : i + n_kept], targets)
+        return targets - values[:, :n_kept]
+
+    return estimate
+
+
+@gin.configurable(denylist=["gamma", "margin"])
+@checked
+def gae(gamma: Fraction, margin: Count, lambda_: Fraction = 0.95) -> Estimator:
+    """A_t = δ_t + γλ·A_{t+1}, with δ_t = r_t + γ·V_{t+1} − V_t (Schulman et al. 2016).
+
+    The last step has no successor, so with a margin of 0 its advantage is 0.
+    """
+    return _lambda_estimator(gamma, margin, lambda_)
+
+
+@gin.configurable(denylist=["gamma", "margin"])
+@checked
+def td_lambda(gamma: Fraction, margin: Count, lambda_: Fraction = 0.95) -> Estimator:
+    """A_t = the TD(λ) return − V_t, which equals `gae`. Trax's configs use both names."""
+    return _lambda_estimator(gamma, margin, lambda_)
+
+
+def _lambda_estimator(gamma: float, margin: int, lambda_: float) -> Estimator:
+    def estimate(
+        rewards: Array, returns: Array, values: Array, dones: Array, discount_mask: Array
+    ) -> Array:
+        n_kept = _n_kept(margin, rewards, returns, values, dones, discount_mask)
+        gammas = jnp.where(dones, 0, mask_discount(gamma, discount_mask))
+        errors = rewards[:, :-1] + _discount(gammas[:, :-1], values[:, 1:]) - values[:, :-1]
+        errors = jnp.pad(errors, ((0, 0), (0, 1)))
+        decays = gammas * mask_discount(lambda_, discount_mask)
+        return discounted_returns(errors, decays)[:, :n_kept]
+
+    return estimate
+
+
+def _discount(gammas: Array, later: Array) -> Array:
+    # By selection, since what follows an episode's end may be padding that holds NaN.
+    return gammas * jnp.where(gammas == 0, 0, later)
+
+
+def _n_kept(margin: int, *arrays: Array) -> int:
+    shapes = [jnp.shape(array) for array in arrays]
+    if len(set(shapes)) != 1 or len(shapes[0]) != 2 or shapes[0][1] <= margin:
+        raise UsageError(
+            f"An estimator takes five arrays of one shape [B, T], with T above the margin of "
+            f"{margin}, but got {shapes}."
+        )
+    return shapes[0][1] - margin

@@ -1,0 +1,15 @@
+"""Distributions over actions, parametrised by the last axis of a network's output."""
+
+from trax_rl_ext.distributions.base import Distribution, LogLoss
+from trax_rl_ext.distributions.categorical import Categorical
+from trax_rl_ext.distributions.for_spaces import create_distribution, trainable_distribution
+from trax_rl_ext.distributions.gaussian import Gaussian
+
+__all__ = [
+    "Categorical",
+    "Distribution",
+    "Gaussian",
+    "LogLoss",
+    "create_distribution",
+    "trainable_distribution",
+]

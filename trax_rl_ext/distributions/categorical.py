@@ -1,0 +1,69 @@
+"""The distribution of discrete actions."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext.distributions.base import Distribution
+from trax_rl_ext.recipes import shipped
+from trax_rl_ext.shapes import Array
+
+# Finite, unlike -inf, so that an impossible category adds exactly 0 to entropy and gradients.
+_IMPOSSIBLE = -1e30
+
+
+@shipped
+class Categorical(Distribution):
+    """Independent choices, each among `n_categories`, given by logits.
+
+    `n_categories` is one number, or an array of that `shape` with a number for each choice.
+    Every choice takes as many logits as the largest needs.
+    """
+
+    def __init__(self, n_categories: int | np.ndarray, shape: Sequence[int] = ()) -> None:
+        self.shape = tuple(shape)
+        self._width = int(np.max(n_categories))
+        sizes = np.broadcast_to(n_categories, self.shape)
+        self._is_possible = np.greater.outer(sizes, np.arange(self._width))
+
+    @property
+    def n_inputs(self) -> int:
+        return math.prod(self.shape) * self._width
+
+    def noise(self, rng: Array, batch_shape: tuple[int, ...]) -> Array:
+        return jax.random.gumbel(rng, (*batch_shape, *self.shape, self._width))
+
+    def sample_with(self, inputs: Array, noise: Array) -> Array:
+        return jnp.argmax(self._logits(inputs) + noise, axis=-1)
+
+    def mode(self, inputs: Array) -> Array:
+        return jnp.argmax(self._logits(inputs), axis=-1)
+
+    def log_prob(self, inputs: Array, point: Array) -> Array:
+        self._check(inputs, point)
+        is_chosen = jax.nn.one_hot(point, self._width, dtype=bool)
+        return self._total(jnp.where(is_chosen, self._log_probs(inputs), 0))
+
+    def entropy(self, inputs: Array) -> Array:
+        log_probs = self._log_probs(inputs)
+        return -self._total(jnp.exp(log_probs) * log_probs)
+
+    def kl(self, inputs: Array, other_inputs: Array) -> Array:
+        log_probs = self._log_probs(inputs)
+        return self._total(jnp.exp(log_probs) * (log_probs - self._log_probs(other_inputs)))
+
+    def _logits(self, inputs: Array) -> Array:
+        self._check(inputs)
+        logits = jnp.reshape(inputs, (*inputs.shape[:-1], *self.shape, self._width))
+        if self._is_possible.all():
+            return logits
+        return jnp.where(jnp.broadcast_to(self._is_possible, logits.shape), logits, _IMPOSSIBLE)
+
+    def _log_probs(self, inputs: Array) -> Array:
+        return jnp.maximum(jax.nn.log_softmax(self._logits(inputs)), _IMPOSSIBLE)
+
+    def _total(self, terms: Array) -> Array:
+        return jnp.sum(terms, axis=range(-len(self.shape) - 1, 0))

@@ -1,0 +1,39 @@
+"""The distribution that suits an action space."""
+
+from typing import Any
+
+import gin
+from gymnasium import spaces
+
+from trax_rl_ext.distributions.base import Distribution
+from trax_rl_ext.distributions.categorical import Categorical
+from trax_rl_ext.distributions.gaussian import Gaussian
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.spaces import Space
+
+
+@gin.configurable(denylist=["space"])
+def create_distribution(space: Space, **gaussian_options: Any) -> Distribution:
+    """Returns a `Categorical`, or for a Box a `Gaussian` with the given options."""
+    if isinstance(space, spaces.Box):
+        return Gaussian(space.shape, bounds=(space.low, space.high), **gaussian_options)
+    if isinstance(space, spaces.Discrete):
+        return Categorical(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return Categorical(space.nvec, space.shape)
+    if isinstance(space, spaces.MultiBinary):
+        return Categorical(2, space.shape)
+    raise UsageError(
+        f"There is no distribution over {space}. Use Box, Discrete, MultiDiscrete or MultiBinary."
+    )
+
+
+@gin.configurable(denylist=["space"])
+def trainable_distribution(space: Space, **gaussian_options: Any) -> Distribution:
+    """The trainers' default: `create_distribution`, but a Gaussian's σ is learned.
+
+    σ starts at a quarter of each action's range. Gin bindings of `Gaussian` take precedence.
+    """
+    defaults = {"std": 0.5, "learn_std": "free", "fit_to_bounds": True}
+    unbound = {k: v for k, v in defaults.items() if k not in gin.get_bindings(Gaussian)}
+    return create_distribution(space, **unbound | gaussian_options)

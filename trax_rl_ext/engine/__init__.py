@@ -1,0 +1,29 @@
+"""Collecting and learning, as pure functions of one `TrainState`. It knows no files and no gin."""
+
+from trax_rl_ext.engine.acting import Actor
+from trax_rl_ext.engine.drivers import CompiledDriver, Driver, HostDriver
+from trax_rl_ext.engine.evaluation import evaluate
+from trax_rl_ext.engine.learning import Learner
+from trax_rl_ext.engine.objective import Fields, Objective, Term
+from trax_rl_ext.engine.rollout import EpochShape
+from trax_rl_ext.engine.state import TrainState
+from trax_rl_ext.engine.step_rules import GradientStep, StepRule, StopAtKL
+from trax_rl_ext.engine.update import Update
+
+__all__ = [
+    "Actor",
+    "CompiledDriver",
+    "Driver",
+    "EpochShape",
+    "Fields",
+    "GradientStep",
+    "HostDriver",
+    "Learner",
+    "Objective",
+    "StepRule",
+    "StopAtKL",
+    "Term",
+    "TrainState",
+    "Update",
+    "evaluate",
+]

@@ -1,0 +1,96 @@
+"""`Actor`: chooses actions by running the trained network on one step."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.shapes import Array, Tree
+
+
+class Decision(NamedTuple):
+    """One step of acting. Every array is [B, ...]."""
+
+    points: Array
+    """The raw samples, which are stored and scored."""
+    actions: Array
+    """In the environment's units, but not yet clipped to its space."""
+    dist_inputs: Array
+    memory: Tree
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Actor:
+    """A network whose first output parametrises a distribution over actions."""
+
+    network: tl.Network
+    distribution: Distribution
+    followers: tuple[tl.Network, ...] = ()
+    """Other networks that read observations. Acting keeps their memory up to date too."""
+
+    @property
+    def networks(self) -> tuple[tl.Network, ...]:
+        """All networks that read observations."""
+        return (self.network, *self.followers)
+
+    def init(self, key: Array, observations: Array) -> tl.Variables:
+        """Returns new weights and state, for observations like these, [B, ...]."""
+        variables = tl.Variables({}, {}, {})
+        steps = _one_step(jnp.ones(len(observations), bool))
+        for network in self.networks:
+            result = network.init(variables, observations[:, None], key, steps)
+            variables = result.variables._replace(memory={})
+        return variables
+
+    def blank_memory(self, variables: tl.Variables, observations: Array) -> Tree:
+        """Returns memory of the right shape. Its values do not matter on an episode's start."""
+
+        def memory() -> Tree:
+            starts = jnp.ones(len(observations), bool)
+            return self._run(variables, {}, observations, starts)[1]
+
+        return shapes.zeros(jax.eval_shape(memory))
+
+    def act(
+        self,
+        variables: tl.Variables,
+        memory: Tree,
+        observations: Array,
+        starts: Array,
+        noise: Array,
+    ) -> Decision:
+        """Acts on the distribution's `noise`; zeros give the greedy action."""
+        dist_inputs, memory = self._run(variables, memory, observations, starts)
+        points = self.distribution.sample_with(dist_inputs, noise)
+        return Decision(points, self.distribution.to_action(points), dist_inputs, memory)
+
+    @functools.cached_property
+    def compiled_act(self) -> Callable[..., Decision]:
+        """`act`, for callers on the host."""
+        return jax.jit(self.act)
+
+    @functools.cached_property
+    def compiled_noise(self) -> Callable[[Array, tuple[int, ...]], Array]:
+        """The distribution's `noise`, for callers on the host."""
+        return jax.jit(self.distribution.noise, static_argnums=1)
+
+    def _run(
+        self, variables: tl.Variables, memory: Tree, observations: Array, starts: Array
+    ) -> tuple[Array, Tree]:
+        variables = variables._replace(memory=memory)
+        inputs, steps = jnp.expand_dims(observations, 1), _one_step(starts)
+        # Compilation drops a follower that has no memory, since nothing reads its output.
+        results = [network.apply(variables, inputs, steps=steps) for network in self.networks]
+        memory = {k: v for result in results for k, v in result.variables.memory.items()}
+        return as_stack(results[0].outputs)[0][:, 0], memory
+
+
+def _one_step(starts: Array) -> tl.Steps:
+    return tl.Steps(mask=jnp.ones((len(starts), 1), bool), starts=starts[:, None])

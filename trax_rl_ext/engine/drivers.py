@@ -1,0 +1,101 @@
+"""The two ways to run epochs: all compiled, or with Python stepping the environments."""
+
+import abc
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext import spaces
+from trax_rl_ext.engine.host import HostRollout
+from trax_rl_ext.engine.learning import Learner
+from trax_rl_ext.engine.rollout import EpochShape, Rollout
+from trax_rl_ext.engine.state import TrainState
+from trax_rl_ext.envs import JaxEnv, RLTask
+from trax_rl_ext.shapes import Array
+
+# One call counts its interactions in 32 bits. The caller's total is a Python integer.
+_MOST_PER_CALL = 2**30
+
+
+class Driver(abc.ABC):
+    """Alternates collecting and learning."""
+
+    def __init__(self, task: RLTask, learner: Learner, shape: EpochShape) -> None:
+        self._task = task
+        self._learner = learner
+        self._shape = shape
+
+    def init(self, seed: int) -> TrainState:
+        """Returns the state before the first epoch."""
+        return jax.jit(lambda seed: self._init(jax.random.PRNGKey(seed)))(np.uint32(seed))
+
+    @abc.abstractmethod
+    def advance(
+        self, state: TrainState, max_epochs: int, max_interactions: int
+    ) -> tuple[TrainState, int]:
+        """Runs at least one epoch, and stops by the first boundary at or past either limit.
+
+        Returns the new state and the number of interactions. The old state is used up.
+        """
+
+    def close(self) -> None:  # noqa: B027  # Only host environments need closing.
+        """Releases the environments."""
+
+    def _init(self, key: Array) -> TrainState:
+        observation = spaces.observation_signature(self._task.observation_space)
+        return self._learner.init(key, observation, self._shape)
+
+
+class CompiledDriver(Driver):
+    """Runs many epochs in one compiled call, which takes its limits at run time."""
+
+    def __init__(self, task: RLTask, learner: Learner, shape: EpochShape, env: JaxEnv) -> None:
+        super().__init__(task, learner, shape)
+        self._rollout = Rollout(env, task.max_steps, learner.actor, shape)
+        self._compiled_epochs = jax.jit(self._epochs, donate_argnums=0)
+
+    def advance(
+        self, state: TrainState, max_epochs: int, max_interactions: int
+    ) -> tuple[TrainState, int]:
+        limits = np.minimum([max_epochs, max_interactions], _MOST_PER_CALL).astype(np.int32)
+        state, counts = self._compiled_epochs(state, limits)
+        return state, int(np.asarray(counts)[1])
+
+    def _init(self, key: Array) -> TrainState:
+        state = super()._init(key)
+        return state._replace(envs=self._rollout.start(state.variables, state.key_for("start")))
+
+    def _epochs(self, state: TrainState, limits: Array) -> tuple[TrainState, Array]:
+        def epoch(carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+            state, counts = carry
+            envs, new = self._rollout.collect(state.variables, state.envs, state.key_for("collect"))
+            state = self._learner.learn(state._replace(envs=envs), new)
+            return state, counts + jnp.array([1, new.mask.sum()], jnp.int32)
+
+        start = (state, jnp.zeros(2, jnp.int32))
+        return jax.lax.while_loop(lambda carry: jnp.all(carry[1] < limits), epoch, start)
+
+
+class HostDriver(Driver):
+    """Runs one epoch at a time: compiled acting between steps in Python, then compiled learning."""
+
+    def __init__(self, task: RLTask, learner: Learner, shape: EpochShape) -> None:
+        super().__init__(task, learner, shape)
+        self._learn = jax.jit(learner.learn, donate_argnums=0)
+        self._collect_key = jax.jit(lambda state: state.key_for("collect"))
+
+    def advance(
+        self, state: TrainState, max_epochs: int, max_interactions: int
+    ) -> tuple[TrainState, int]:
+        new = self._rollout.collect(state.variables, self._collect_key(state), self._shape)
+        return jax.block_until_ready(self._learn(state, new)), int(new.mask.sum())
+
+    def close(self) -> None:
+        if (rollout := self.__dict__.pop("_rollout", None)) is not None:
+            rollout.close()
+
+    @functools.cached_property
+    def _rollout(self) -> HostRollout:
+        return HostRollout(self._task, self._learner.actor, self._shape.n_envs)

@@ -1,0 +1,137 @@
+"""Named losses and metrics, and the fields that they read."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes
+from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.layers.base import from_stack
+from trax_rl_ext.layers.frame import Mode
+from trax_rl_ext.layers.network import Result
+from trax_rl_ext.shapes import Array, Tree
+
+Batch = Mapping[str, Tree]
+"""Arrays [B, T, ...] by name: at least `observations`, `mask`, `starts` and `_memory`."""
+Derivations = Mapping[str, Callable[["Fields"], Tree]]
+
+
+class Fields:
+    """A batch, and what can be derived from it. A field is computed when it is first read.
+
+    Names that begin with an underscore are not offered to users.
+    """
+
+    def __init__(
+        self,
+        batch: Batch,
+        derivations: Derivations,
+        variables: tl.Variables,
+        key: Array,
+        mode: Mode | None,
+    ) -> None:
+        """With `mode` None, networks create the variables that they lack."""
+        self.variables = variables
+        self._values = dict(batch)
+        self._derivations = derivations
+        self._key = key
+        self._mode = mode
+        self._results: dict[tl.Network, Result] = {}
+
+    def __getitem__(self, name: str) -> Tree:
+        if name not in self._values:
+            if name not in self._derivations:
+                known = sorted(k for k in {*self._values, *self._derivations} if k[0] != "_")
+                raise UsageError(
+                    f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
+                    f"update are: {', '.join(known)}."
+                )
+            self._values[name] = self._derivations[name](self)
+        return self._values[name]
+
+    def result_of(self, network: tl.Network) -> Result:
+        """Returns the result of `network` on the observations, which is computed once."""
+        if network not in self._results:
+            self._results[network] = self.call(network, self["observations"])
+        return self._results[network]
+
+    def call(self, network: tl.Network, inputs: Any) -> Result:
+        """Runs a network from the memory at the batch's first step, and keeps its new state."""
+        memory = jax.tree.map(lambda x: x[:, 0], self["_memory"])
+        variables = self.variables._replace(memory=memory)
+        steps = tl.Steps(self["mask"] != 0, self["starts"])
+        if self._mode is None:
+            result = network.init(variables, inputs, self._key, steps)
+        else:
+            result = network.apply(variables, inputs, self._key, self._mode, steps)
+        self.variables = result.variables._replace(memory={})
+        return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """A loss or metric: a layer, and how it gets its stack from the fields."""
+
+    label: str
+    """What an error calls it."""
+    network: tl.Network
+    read: Callable[[Fields], tuple[Tree, ...]]
+    needs_gradient: bool = False
+    """Whether it is an error for this loss not to depend on its update's weights."""
+
+    def __call__(self, fields: Fields) -> Array:
+        """Returns the layer's output if that is a scalar, and otherwise its masked mean."""
+        try:
+            layer, stack = self.network.layer, self.read(fields)
+            if layer.n_in > len(stack) or layer.n_out != 1:
+                raise UsageError(
+                    f"it must take at most {len(stack)} inputs and give 1 output, but takes "
+                    f"{layer.n_in} and gives {layer.n_out}."
+                )
+            output = fields.call(self.network, from_stack(stack[: layer.n_in])).outputs
+            return _to_scalar(output, fields["mask"])
+        except UsageError as error:
+            error.args = (f"In {self.label}: {error}",)
+            raise
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """What one update minimises and measures. Each term's name is its tag under `metrics/`."""
+
+    losses: Mapping[str, Term]
+    metrics: Mapping[str, Term]
+    derivations: Derivations
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        """The losses, then the metrics."""
+        return {**self.losses, **self.metrics}
+
+    def evaluate(
+        self,
+        names: Iterable[str],
+        variables: tl.Variables,
+        batch: Batch,
+        key: Array,
+        mode: Mode | None,
+    ) -> tuple[dict[str, Array], tl.Variables]:
+        """Returns the values of the named terms, and the variables with their new state."""
+        fields = Fields(batch, self.derivations, variables, key, mode)
+        return {name: self.terms[name](fields) for name in names}, fields.variables
+
+
+def _to_scalar(output: Any, mask: Array) -> Array:
+    shape = jnp.shape(output) if jnp.isscalar(output) or hasattr(output, "shape") else None
+    if shape == ():
+        return jnp.asarray(output, float)
+    if shape in (mask.shape, (*mask.shape, 1)):
+        return tl.masked_mean(output, mask)
+    raise UsageError(
+        f"it must return a scalar, or one value for each step, {list(mask.shape)}, but returns "
+        f"{shapes.describe(output)}. Sum or average over any further axes."
+    )

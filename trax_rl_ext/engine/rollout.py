@@ -1,0 +1,108 @@
+"""Collects an epoch's experience from environments written in JAX."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes, spaces
+from trax_rl_ext.engine.acting import Actor
+from trax_rl_ext.envs import JaxEnv
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trajectory import Trajectory
+
+
+class EpochShape(NamedTuple):
+    """An epoch collects `n_steps` steps from each of `n_envs` environments."""
+
+    n_envs: int
+    n_steps: int
+    whole_episodes: bool
+    """Whether each environment plays one new episode, and the rest of its row is padding."""
+
+
+class Episodes(NamedTuple):
+    """One episode under way in each environment. Every array is [B, ...]."""
+
+    states: Tree
+    observations: Array
+    n_steps: Array
+    memory: Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """Runs copies of `env` side by side, with their time limit and resets."""
+
+    env: JaxEnv
+    max_steps: int | None
+    actor: Actor
+    shape: EpochShape
+
+    def start(self, variables: tl.Variables, key: Array) -> Episodes:
+        """Returns new episodes."""
+        states, observations = jax.vmap(self._reset)(jax.random.split(key, self.shape.n_envs))
+        n_steps = jnp.zeros(self.shape.n_envs, jnp.int32)
+        memory = self.actor.blank_memory(variables, observations)
+        return Episodes(states, observations, n_steps, memory)
+
+    def collect(
+        self, variables: tl.Variables, episodes: Episodes, key: Array
+    ) -> tuple[Episodes, Trajectory]:
+        """Returns the episodes to go on with, and the steps taken."""
+        n_envs, n_steps, whole_episodes = self.shape
+        noise_key, reset_key, step_key, start_key = jax.random.split(key, 4)
+        if whole_episodes:
+            episodes = self.start(variables, start_key)
+
+        def step(now: Episodes, inputs: tuple[Array, Tree, Array]) -> tuple[Episodes, Trajectory]:
+            noise, fresh, keys = inputs
+            starts = now.n_steps == 0
+            decision = self.actor.act(variables, now.memory, now.observations, starts, noise)
+            actions = spaces.action_to_element(self.env.action_space, decision.actions)
+            states, observations, rewards, terminated = jax.vmap(self._step)(
+                now.states, actions, keys
+            )
+            count = now.n_steps + 1
+            truncated = count >= self.max_steps if self.max_steps else jnp.zeros(n_envs, bool)
+            following = shapes.select(
+                terminated | truncated,
+                (*fresh, jnp.zeros_like(count)),
+                (states, observations, count),
+            )
+            return Episodes(*following, memory=decision.memory), Trajectory(
+                observations=now.observations,
+                actions=decision.points,
+                rewards=rewards,
+                terminated=terminated,
+                truncated=truncated,
+                next_observations=observations,
+                mask=starts,  # Set below.
+                starts=starts,
+                dist_inputs=decision.dist_inputs,
+                memory=now.memory,
+            )
+
+        # Random numbers drawn in bulk cost a fraction of those drawn step by step.
+        noise = self.actor.distribution.noise(noise_key, (n_steps, n_envs))
+        fresh = jax.vmap(jax.vmap(self._reset))(jax.random.split(reset_key, (n_steps, n_envs)))
+        keys = jax.random.split(step_key, (n_steps, n_envs))
+        episodes, by_time = jax.lax.scan(step, episodes, (noise, fresh, keys))
+        rows: Trajectory = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
+        mask = rows.starts.cumsum(axis=1) == 1 if whole_episodes else jnp.ones_like(rows.starts)
+        return episodes, rows._replace(mask=mask)
+
+    def _reset(self, key: Array) -> tuple[Tree, Array]:
+        state, observation = self.env.reset(key)
+        return state, self._stored(observation)
+
+    def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array, Array]:
+        action = action.astype(jax.dtypes.canonicalize_dtype(self.env.action_space.dtype))
+        state, observation, reward, terminated = self.env.step(state, action, key)
+        return state, self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
+
+    def _stored(self, observation: Array) -> Array:
+        signature = spaces.observation_signature(self.env.observation_space)
+        return jnp.asarray(observation, signature.dtype)

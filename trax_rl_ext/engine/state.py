@@ -1,0 +1,48 @@
+"""`TrainState`: everything that training changes, as one tree of arrays."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext.engine.returns import ReturnTracker
+from trax_rl_ext.layers import Variables
+from trax_rl_ext.shapes import Array, Tree
+
+Totals = dict[str, Array]
+"""For each tag, [sum, count] of the values since the last report."""
+
+
+class TrainState(NamedTuple):
+    """The state between two epochs."""
+
+    key: Array
+    """The run's root key. It never changes: see `key_for`."""
+    epoch: Array
+    variables: Variables
+    slots: dict[str, Tree]
+    """Optimiser state, by the name of the group of weights that it serves."""
+    n_steps: dict[str, Array]
+    """Optimiser steps so far, by update."""
+    buffer: Tree
+    returns: ReturnTracker
+    totals: Totals
+    envs: Tree = ()
+    """The episodes under way in compiled environments."""
+
+    def key_for(self, purpose: str) -> Array:
+        """Returns this epoch's key for one purpose, which no other use of randomness can shift."""
+        key = jax.random.fold_in(self.key, self.epoch)
+        return jax.random.fold_in(key, np.uint32(zlib.crc32(purpose.encode())))
+
+
+def tally(totals: Totals, values: Mapping[str, Any], counts: Any = True) -> Totals:
+    """Adds to each tag's total those of its values where `counts` is true."""
+
+    def add(total: Array, value: Any) -> Array:
+        return total + jnp.array([jnp.where(counts, value, 0).sum(), jnp.sum(counts)], total.dtype)
+
+    return totals | {tag: add(totals[tag], value) for tag, value in values.items()}

@@ -1,0 +1,128 @@
+"""Step rules: how one batch changes the weights. A rule gets the loss function, not a gradient."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from trax_rl_ext import shapes
+from trax_rl_ext.layers.frame import Collection
+from trax_rl_ext.lr_schedules import Schedule
+from trax_rl_ext.optimizers import Optimizer
+from trax_rl_ext.shapes import Array, Tree
+
+SHARED = "shared"
+"""The group of optimiser slots that several updates use together."""
+
+
+class Evaluation(NamedTuple):
+    """What a loss function returns beside the loss."""
+
+    terms: dict[str, Array]
+    """The value of each loss, and of each metric that the rule watches."""
+    state: Collection
+
+
+LossFunction = Callable[[Collection], tuple[Array, Evaluation]]
+
+
+class Step(NamedTuple):
+    """The outcome of one step."""
+
+    weights: Collection
+    slots: dict[str, Tree]
+    evaluation: Evaluation
+    logs: dict[str, Any]
+    is_taken: Array
+    """If false, nothing changed, and the update ends for this epoch."""
+
+
+class StepRule(Protocol):
+    """Turns a loss function into new weights."""
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        """The names of what each step logs."""
+
+    @property
+    def watches(self) -> tuple[str, ...]:
+        """The metrics that the loss function must evaluate too."""
+
+    def init(self, weights: Collection) -> dict[str, Tree]:
+        """Returns this rule's groups of slots."""
+
+    def step(
+        self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
+    ) -> Step:
+        """Takes the step that follows `n_steps` earlier ones."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientStep:
+    """One step of an optimiser. Its slots form the group `name`, except those of `shared_paths`."""
+
+    name: str
+    optimizer: Optimizer
+    schedule: Schedule
+    shared_paths: frozenset[str] = frozenset()
+
+    logs = ("loss", "gradients_l2", "learning_rate")
+    watches = ()
+
+    def init(self, weights: Collection) -> dict[str, Tree]:
+        return {name: self.optimizer.init(part) for name, part in self._groups(weights).items()}
+
+    def step(
+        self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
+    ) -> Step:
+        (value, evaluation), gradients = jax.value_and_grad(loss, has_aux=True)(weights)
+        rate = self.schedule(n_steps)
+        logs = {"loss": value, "gradients_l2": optax.tree.norm(gradients), "learning_rate": rate}
+        clipped = self._groups(self.optimizer.clip(gradients))
+        new_weights, slots = {}, dict(slots)
+        for name, part in self._groups(weights).items():
+            stepped, slots[name] = self.optimizer.update(clipped[name], part, slots[name], rate)
+            new_weights.update(stepped)
+        return Step(new_weights, slots, evaluation, logs, jnp.array(True))
+
+    def _groups(self, arrays: Collection) -> dict[str, Collection]:
+        groups: dict[str, Collection] = {}
+        for path, value in arrays.items():
+            groups.setdefault(SHARED if path in self.shared_paths else self.name, {})[path] = value
+        return groups
+
+
+@dataclasses.dataclass(frozen=True)
+class StopAtKL:
+    """Follows `rule` until the metric `kl` exceeds 1.5 times `target`.
+
+    Each batch is tested before its step is applied.
+    """
+
+    rule: StepRule
+    kl: str
+    target: float
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        return self.rule.logs
+
+    @property
+    def watches(self) -> tuple[str, ...]:
+        return (*self.rule.watches, self.kl)
+
+    def init(self, weights: Collection) -> dict[str, Tree]:
+        return self.rule.init(weights)
+
+    def step(
+        self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
+    ) -> Step:
+        step = self.rule.step(loss, weights, slots, n_steps)
+        # Written so that a NaN goes on to be reported, instead of stopping learning in silence.
+        is_taken = step.is_taken & ~(step.evaluation.terms[self.kl] > 1.5 * self.target)
+        # A zero gradient would still move Adam, so select the old weights and slots.
+        weights, slots = shapes.select(is_taken, (step.weights, step.slots), (weights, slots))
+        return step._replace(weights=weights, slots=slots, is_taken=is_taken)

@@ -1,0 +1,120 @@
+"""What an environment written in JAX provides, and how it runs as a Gymnasium one."""
+
+import functools
+from typing import Any, Protocol, runtime_checkable
+
+import gymnasium
+import jax
+import numpy as np
+
+from trax_rl_ext import shapes, spaces
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.diagnostics import explain_tracing
+from trax_rl_ext.shapes import Array, Tree
+
+
+@runtime_checkable
+class JaxEnv(Protocol):
+    """One environment as two pure functions. Any object with these five members is one.
+
+    The trainer runs many copies, counts steps against `max_steps` and resets finished episodes.
+    """
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    max_steps: int | None
+
+    def reset(self, key: Array) -> tuple[Tree, Any]:
+        """Returns (state, observation) at the start of an episode."""
+
+    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Any, Any, Any]:
+        """Returns (state, observation, reward, terminated) after an action within the space."""
+
+
+def check_jax_env(env: JaxEnv) -> None:
+    """Traces one reset and one step, and raises `UsageError` if they break the protocol."""
+    name = type(env).__name__
+    if not isinstance(env.observation_space, gymnasium.spaces.Box | gymnasium.spaces.Discrete):
+        raise UsageError(
+            f"{name}.observation_space must be a Box or Discrete in a JAX environment."
+        )
+
+    def reset_and_step(key: Array, action: Array) -> tuple[Any, Any]:
+        started = env.reset(key)
+        return started, env.step(started[0], action, key)
+
+    action = jax.tree.map(np.asarray, env.action_space.sample())
+    try:
+        (state, first), (next_state, second, reward, terminated) = jax.eval_shape(
+            reset_and_step, jax.random.PRNGKey(0), action
+        )
+    except Exception as error:
+        raise UsageError(
+            f"{name} is no valid JAX environment: {explain_tracing(error) or error}\nreset(key) "
+            "must return (state, observation), and step(state, action, key) must return (state, "
+            "observation, reward, terminated)."
+        ) from error
+    if shapes.signature(state) != shapes.signature(next_state):
+        raise UsageError(
+            f"{name}.step must return a state like that of reset, {shapes.describe(state)}, but "
+            f"returns {shapes.describe(next_state)}."
+        )
+    shape = env.observation_space.shape
+    outputs = (first, second, reward, terminated)
+    if [getattr(x, "shape", None) for x in outputs] != [shape, shape, (), ()]:
+        raise UsageError(
+            f"{name} must give observations of shape {shape}, and a scalar reward and terminated, "
+            f"but gives {shapes.describe(outputs)}."
+        )
+
+
+class GymnasiumAdapter(gymnasium.Env[Any, Any]):
+    """Runs a `JaxEnv` one step at a time, without its time limit."""
+
+    def __init__(self, env: JaxEnv) -> None:
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
+        self._env = _ByIdentity(env)
+        self._state: Tree = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state, observation = _reset(self._env, self._seed())
+        return self._to_host(observation), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._state, observation, reward, terminated = _step(
+            self._env, self._state, action, self._seed()
+        )
+        return self._to_host(observation), float(reward), bool(terminated), False, {}
+
+    def _seed(self) -> np.uint32:
+        return self.np_random.integers(2**32, dtype=np.uint32)
+
+    def _to_host(self, observation: Array) -> Any:
+        return np.array(observation, self.observation_space.dtype)[()]
+
+
+class _ByIdentity:
+    """Lets copies of an adapter share one compilation, though an environment may be unhashable."""
+
+    def __init__(self, env: JaxEnv) -> None:
+        self.env = env
+
+    def __hash__(self) -> int:
+        return id(self.env)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.env is self.env
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _reset(holder: _ByIdentity, seed: Array) -> tuple[Tree, Array]:
+    return holder.env.reset(jax.random.PRNGKey(seed))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(holder: _ByIdentity, state: Tree, action: Array, seed: Array) -> tuple[Any, ...]:
+    return holder.env.step(state, action, jax.random.PRNGKey(seed))

@@ -1,0 +1,191 @@
+"""`RLTask`: an environment, a discount, and how many copies to run."""
+
+import copy
+import logging
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import gin
+import gymnasium
+
+from trax_rl_ext import spaces
+from trax_rl_ext.checks import Fraction, Size, checked
+from trax_rl_ext.envs.classic_control import TWINS
+from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv, check_jax_env
+from trax_rl_ext.envs.making import make_registered
+from trax_rl_ext.errors import UsageError
+
+Env = gymnasium.Env[Any, Any]
+
+_logger = logging.getLogger(__name__)
+
+
+@gin.configurable
+class RLTask:
+    """What an agent is trained on.
+
+    Args:
+        env: a Gymnasium id, a Gymnasium environment (which is copied, not stepped), a `JaxEnv`,
+            or a function that makes either.
+        gamma: the discount.
+        max_steps: a time limit that replaces the environment's own.
+        n_envs: how many copies collect experience side by side.
+        backend: "jax" compiles the environment into the training loop, and "gymnasium" steps it
+            from Python. "auto" compiles a `JaxEnv`, and an id that has a twin.
+        env_kwargs: passed to `gymnasium.make`, or to the function.
+        wrappers: functions from a Gymnasium environment to another, applied in order.
+    """
+
+    @checked
+    def __init__(
+        self,
+        env: str | Env | JaxEnv | Callable[..., Env | JaxEnv],
+        *,
+        gamma: Fraction = 0.99,
+        max_steps: Size | None = None,
+        n_envs: Size = 16,
+        backend: Literal["auto", "jax", "gymnasium"] = "auto",
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[Callable[[Env], Env]] = (),
+    ) -> None:
+        self.gamma = gamma
+        self.n_envs = n_envs
+        self.settings: dict[str, Any] = {
+            "env": env,
+            "gamma": gamma,
+            "max_steps": max_steps,
+            "n_envs": n_envs,
+            "backend": backend,
+            "env_kwargs": env_kwargs or {},
+            "wrappers": wrappers,
+        }
+        """The arguments that this task was made with."""
+        _check_settings(env, env_kwargs, wrappers)
+
+        made = self._make_unwrapped()
+        self._own_jax_env = made if _is_jax_env(made) else None
+        if self._own_jax_env is not None:
+            spaces.check_spaces(made.observation_space, made.action_space)
+            check_jax_env(made)
+        example = self._wrap(made)
+        self.observation_space: spaces.Space = example.observation_space
+        self.action_space: spaces.Space = example.action_space
+        spaces.check_spaces(self.observation_space, self.action_space)
+        self.max_steps = _time_limit(example)
+        """The longest that an episode can be, or None if there is no known limit."""
+        self.env_name: str = (getattr(made, "spec", None) and made.spec.id) or _class_name(made)
+        example.close()
+
+        self.jax_env = self._choose_jax_env()
+        """The environment to compile, or None on the Gymnasium backend."""
+        self.backend = "gymnasium" if self.jax_env is None else "jax"
+
+    def make_env(self) -> Env:
+        """Returns a new Gymnasium environment, with the wrappers and the time limit."""
+        return self._wrap(self._own_jax_env or self._make_unwrapped())
+
+    def _make_unwrapped(self) -> Any:
+        env, kwargs = self.settings["env"], self.settings["env_kwargs"]
+        if isinstance(env, str):
+            return make_registered(env, **kwargs)
+        if _is_jax_env(env):
+            return env
+        if isinstance(env, gymnasium.Env):
+            return _copy(env)
+        made = env(**kwargs) if callable(env) else env
+        if not (isinstance(made, gymnasium.Env) or _is_jax_env(made)):
+            raise UsageError(
+                "RLTask.env must be a Gymnasium id, one Gymnasium environment (RLTask.n_envs "
+                "makes the copies), a JAX environment (with observation_space, action_space, "
+                f"max_steps, reset and step) or a function that makes one, but gives {made!r}."
+            )
+        return made
+
+    def _wrap(self, env: Any) -> Env:
+        limit = self.settings["max_steps"]
+        if _is_jax_env(env):
+            limit = limit or env.max_steps
+            env = GymnasiumAdapter(env)
+        if limit is not None:
+            env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), limit)
+        for wrapper in self.settings["wrappers"]:
+            env = wrapper(env)
+            if not isinstance(env, gymnasium.Env):
+                raise UsageError(f"{wrapper!r} in RLTask.wrappers returned no environment.")
+        return env
+
+    def _choose_jax_env(self) -> JaxEnv | None:
+        backend = self.settings["backend"]
+        if backend == "gymnasium":
+            return None
+        if self.settings["wrappers"]:
+            obstacle = "RLTask.wrappers run in Python"
+        elif self._own_jax_env is not None:
+            return self._own_jax_env
+        elif not isinstance(self.settings["env"], str) or self.env_name not in TWINS:
+            obstacle = f"only the ids {', '.join(TWINS)} have a JAX twin"
+        elif self.settings["env_kwargs"]:
+            obstacle = "a JAX twin takes no RLTask.env_kwargs"
+        else:
+            if backend == "auto":
+                _logger.info(
+                    "Training on the compiled JAX twin of %s. For the original, set "
+                    "RLTask.backend = 'gymnasium'.",
+                    self.env_name,
+                )
+            return TWINS[self.env_name]()
+        if backend == "jax":
+            raise UsageError(
+                f"Cannot compile {self.env_name}: {obstacle}. Set RLTask.backend = 'auto'."
+            )
+        return None
+
+
+def _check_settings(env: Any, env_kwargs: Any, wrappers: Any) -> None:
+    if not isinstance(env_kwargs, Mapping | None):
+        raise UsageError(f"RLTask.env_kwargs must be a dictionary, but is {env_kwargs!r}.")
+    if env_kwargs and (isinstance(env, gymnasium.Env) or _is_jax_env(env)):
+        raise UsageError(
+            "RLTask.env_kwargs cannot change an environment that is already made. Pass its id, "
+            "or a function that makes it."
+        )
+    if not isinstance(wrappers, list | tuple) or not all(map(callable, wrappers)):
+        raise UsageError(
+            "RLTask.wrappers must be a list of functions or classes (in gin: [@name], without "
+            f"brackets after the name), but is {wrappers!r}."
+        )
+
+
+def _is_jax_env(env: Any) -> bool:
+    is_other_kind = isinstance(env, type | gymnasium.Env | gymnasium.vector.VectorEnv)
+    return not is_other_kind and isinstance(env, JaxEnv)
+
+
+def _class_name(env: Any) -> str:
+    return type(getattr(env, "unwrapped", env)).__name__
+
+
+def _copy(env: Env) -> Env:
+    try:
+        return copy.deepcopy(env)
+    except Exception as error:
+        raise UsageError(
+            f"Cannot copy the environment {env} ({error}). Pass a function that makes it instead."
+        ) from error
+
+
+def _time_limits(env: Any) -> list[gymnasium.wrappers.TimeLimit[Any, Any]]:
+    inner = _time_limits(env.env) if isinstance(env, gymnasium.Wrapper) else []
+    return [env, *inner] if isinstance(env, gymnasium.wrappers.TimeLimit) else inner
+
+
+def _time_limit(env: Env) -> int | None:
+    return min((wrapper._max_episode_steps for wrapper in _time_limits(env)), default=None)
+
+
+def _without_time_limit(env: Env) -> Env:
+    # A wrapper deep in the chain cannot be taken out, but its limit can be lifted.
+    for wrapper in _time_limits(env):
+        wrapper._max_episode_steps = sys.maxsize
+    return env

@@ -1,0 +1,98 @@
+"""Policy-gradient losses, and the parts that they are made of.
+
+A loss given log-probabilities takes (log_probs, advantages, old_log_probs, mask).
+"""
+
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import NonNegative, Positive, checked
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.shapes import Array
+
+
+@checked
+def NormalizeAdvantages(epsilon: NonNegative = 1e-5) -> tl.Layer:
+    """Maps (advantages, mask) to (A − ⟨A⟩) / (std A + epsilon), [B, T]."""
+    return tl.Serial(
+        tl.ClearPadding(2, same_shape=True), tl.MaskedNormalize(epsilon), name="NormalizeAdvantages"
+    )
+
+
+def ProbsRatio() -> tl.Layer:
+    """Maps (log_probs, old_log_probs) to ρ = π / π_old, [B, T]."""
+    return tl.Fn("ProbsRatio", lambda log_probs, old_log_probs: jnp.exp(log_probs - old_log_probs))
+
+
+def A2CLoss() -> tl.Layer:
+    """−⟨A·log π⟩ (Mnih et al. 2016). With returns for A, this is REINFORCE."""
+    return tl.Serial(
+        tl.ClearPadding(4, same_shape=True),
+        tl.Parallel([], [], tl.Drop()),
+        tl.Fn("A2CObjective", lambda log_probs, advantages: log_probs * advantages),
+        tl.MaskedMean(),
+        tl.Negate(),
+        name="A2CLoss",
+    )
+
+
+@checked
+def PPOObjective(epsilon: Positive) -> tl.Layer:
+    """Maps (ρ, advantages) to min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A), [B, T]."""
+
+    def objective(ratios: Array, advantages: Array) -> Array:
+        clipped = jnp.clip(ratios, 1 - epsilon, 1 + epsilon)
+        return jnp.minimum(ratios * advantages, clipped * advantages)
+
+    return tl.Fn("PPOObjective", objective)
+
+
+def PPOLoss(epsilon: float) -> tl.Layer:
+    """−⟨min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A)⟩ (Schulman et al. 2017)."""
+    return tl.Serial(
+        tl.ClearPadding(4, same_shape=True),
+        tl.Parallel([], tl.Swap()),
+        ProbsRatio(),
+        PPOObjective(epsilon),
+        tl.MaskedMean(),
+        tl.Negate(),
+        name="PPOLoss",
+    )
+
+
+def Entropy(distribution: Distribution) -> tl.Layer:
+    """Maps (dist_inputs [B, T, n], mask) to ⟨the policy's entropy⟩."""
+    return tl.Serial(tl.ClearPadding(2), distribution.Entropy(), tl.MaskedMean(), name="Entropy")
+
+
+def EntropyLoss(distribution: Distribution, coeff: float) -> tl.Layer:
+    """Maps (dist_inputs [B, T, n], mask) to −coeff·⟨entropy⟩, at no cost if `coeff` is 0."""
+    if coeff == 0:
+        return tl.Fn("NoEntropyLoss", lambda dist_inputs, mask: 0.0)
+    return tl.Serial(Entropy(distribution), tl.Scale(-coeff), name="EntropyLoss")
+
+
+def PolicyLoss(
+    distribution: Distribution,
+    loss_given_log_probs: tl.Layer,
+    preprocess_advantages: tl.Layer | None = None,
+    entropy_coeff: float = 0.0,
+) -> tl.Layer:
+    """Maps (dist_inputs, actions, advantages, old_dist_inputs, mask) to a loss − c·⟨entropy⟩.
+
+    `preprocess_advantages`, such as `NormalizeAdvantages()`, takes (advantages, mask).
+    """
+    return tl.Serial(
+        tl.ClearPadding(5),
+        tl.Select([0, 1, 2, 4, 3, 1, 4, 0, 4]),
+        tl.Parallel(
+            distribution.LogProb(),
+            preprocess_advantages or tl.Select([0], n_in=2),
+            distribution.LogProb(),
+            [],
+            EntropyLoss(distribution, entropy_coeff),
+        ),
+        loss_given_log_probs,
+        tl.Add(),
+        name="PolicyLoss",
+    )

@@ -1,0 +1,55 @@
+"""Settings that are a layer, or a function that makes one, and how gin names layers."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gin
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import UsageError
+
+LayerSource = tl.Layer | Callable[..., Any]
+"""A layer, or a function that returns a layer or a list of layers."""
+
+
+def build_layer(setting: str, source: LayerSource, **arguments: Any) -> tl.Layer:
+    """Returns the layer that a setting stands for.
+
+    A function gets each of `arguments` by name if it has that name, and otherwise by position.
+    One written for Trax, which requires a `mode`, gets "train": the mode of each call is what
+    layers follow here.
+    """
+    made: Any = source
+    if callable(source) and not isinstance(source, tl.Layer):
+        signature = inspect.signature(source)
+        by_name = {k: v for k, v in arguments.items() if k in signature.parameters}
+        by_position = [v for k, v in arguments.items() if k not in by_name]
+        if (mode := signature.parameters.get("mode")) and mode.default is mode.empty:
+            by_name["mode"] = "train"
+        try:
+            signature.bind_partial(*by_position, **by_name)
+        except TypeError:
+            raise UsageError(
+                f"{setting} must take ({', '.join(arguments)}), but takes {signature}."
+            ) from None
+        made = source(*by_position, **by_name)
+    if isinstance(made, list | tuple):
+        return tl.Serial(made)
+    if not isinstance(made, tl.Layer):
+        raise UsageError(
+            f"{setting} must be a layer or a function that returns one, but gives {made!r}."
+        )
+    return made
+
+
+def _register_layers() -> None:
+    """Lets gin files say `@Tanh`. The layers themselves stay free of gin."""
+    for name in tl.__all__:
+        builder = getattr(tl, name)
+        is_layer_class = isinstance(builder, type) and issubclass(builder, tl.Layer)
+        if is_layer_class or (inspect.isfunction(builder) and name[0].isupper()):
+            gin.register(name, module=tl.__name__)(builder)
+
+
+_register_layers()

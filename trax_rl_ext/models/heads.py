@@ -1,0 +1,133 @@
+"""Networks made of an optional normaliser, an optional body and a head.
+
+Those are their top-level layers, which is what `n_shared_layers` counts. All take observations
+[B, T, ...]. `mode` is accepted as in Trax, but layers follow the mode of each call.
+"""
+
+from collections.abc import Callable
+
+import gin
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Count, Factory, Flag, Positive, checked
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
+from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.recipes import shipped
+from trax_rl_ext.shapes import Array
+
+
+@shipped
+class Body(tl.Layer):
+    """Marks `layer` as a network's body: losses read its output as the field `features`."""
+
+    def __init__(self, layer: tl.Layer) -> None:
+        super().__init__()
+        self._sublayers = [layer]
+
+    def forward(self, inputs: Array) -> Array:
+        features = self.sublayers[0](inputs)
+        self.expose("features", features)
+        return features
+
+
+@gin.configurable(denylist=["policy_distribution"])
+@checked
+def Policy(
+    policy_distribution: Distribution,
+    body: LayerSource | None = None,
+    normalizer: LayerSource | None = None,
+    head_init_range: Positive | None = None,
+    batch_axes: Count | None = None,
+    mode: str = "train",
+    head_initializer: Initializer | None = None,
+) -> tl.Layer:
+    """Maps observations to the distribution's inputs, [B, T, n_inputs].
+
+    Args:
+        policy_distribution: decides the size of the head.
+        body: the layers before the head.
+        normalizer: the layers before the body.
+        head_init_range: draws the head's kernel uniformly within ± this.
+        batch_axes: if given, the body sees one batch axis and then this many last axes.
+        mode: has no effect.
+        head_initializer: draws the head's kernel, where `head_init_range` is not given.
+    """
+    n_free = policy_distribution.n_free_inputs
+    head = _Head(policy_distribution.n_inputs - n_free, head_init_range, head_initializer)
+    if n_free:
+        head = tl.Serial(head, tl.Weights(shape=(n_free,)), _Append(), name="Head")
+    return tl.Serial(_trunk("Policy", normalizer, body, batch_axes), head, name="Policy")
+
+
+@gin.configurable
+@checked
+def Value(
+    body: LayerSource | None = None,
+    normalizer: LayerSource | None = None,
+    *,
+    batch_axes: Count | None = None,
+    mode: str = "train",
+    head_init_range: Positive | None = None,
+    head_initializer: Initializer | None = None,
+) -> tl.Layer:
+    """Maps observations to values, [B, T, 1]. The arguments are those of `Policy`."""
+    head = _Head(1, head_init_range, head_initializer)
+    return tl.Serial(_trunk("Value", normalizer, body, batch_axes), head, name="Value")
+
+
+@gin.configurable(denylist=["policy_distribution"])
+@checked
+def PolicyAndValue(
+    policy_distribution: Distribution,
+    body: LayerSource | None = None,
+    policy_top: Factory = Policy,
+    value_top: Factory = Value,
+    normalizer: LayerSource | None = None,
+    joint: Flag = True,
+    mode: str = "train",
+) -> tl.Layer:
+    """Maps observations to (the distribution's inputs, values).
+
+    With `joint`, both tops read one body. Otherwise `body` is called once for each.
+    """
+
+    def trunk(normalizer: LayerSource | None, has_body: bool) -> list[tl.Layer]:
+        return _trunk("PolicyAndValue", normalizer, body if has_body else None, None)
+
+    tops = [
+        build_layer(
+            "PolicyAndValue.policy_top", policy_top, policy_distribution=policy_distribution
+        ),
+        build_layer("PolicyAndValue.value_top", value_top),
+    ]
+    branches = [[*trunk(None, not joint), top] for top in tops]
+    return tl.Serial(trunk(normalizer, joint), tl.Branch(*branches), name="PolicyAndValue")
+
+
+def _trunk(
+    owner: str, normalizer: LayerSource | None, body: LayerSource | None, batch_axes: int | None
+) -> list[tl.Layer]:
+    batched: Callable[[tl.Layer], tl.Layer] = (
+        (lambda x: x) if batch_axes is None else (lambda x: tl.BatchLeadingAxes(x, batch_axes))
+    )
+    layers = [] if normalizer is None else [build_layer(f"{owner}.normalizer", normalizer)]
+    return layers if body is None else [*layers, Body(batched(build_layer(f"{owner}.body", body)))]
+
+
+def _Head(n_units: int, init_range: float | None, initializer: Initializer | None) -> tl.Layer:
+    if init_range is not None:
+        initializer = tl.RandomUniformInitializer(init_range)
+    return tl.Dense(n_units, initializer or GLOROT_UNIFORM)
+
+
+@shipped
+def _Append() -> tl.Layer:
+    """Maps (vector, outputs) to the outputs with that vector joined to each step's."""
+
+    def append(vector: Array, outputs: Array) -> Array:
+        repeated = jnp.broadcast_to(vector, (*outputs.shape[:-1], len(vector)))
+        return jnp.concatenate([outputs, repeated], axis=-1)
+
+    return tl.Fn("Append", append)

@@ -1,0 +1,118 @@
+"""Multi-layer perceptrons, and the trainers' default networks."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import gin
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Flag, Size, check, checked
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
+from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.models.heads import Policy, PolicyAndValue, Value
+
+_Item = TypeVar("_Item")
+Activations = LayerSource | Sequence[LayerSource | None] | None
+
+# A policy head that starts near zero explores evenly, whatever the observation.
+_POLICY_HEAD = tl.OrthogonalInitializer(0.01)
+_VALUE_HEAD = tl.OrthogonalInitializer(1.0)
+_HIDDEN = tl.OrthogonalInitializer(math.sqrt(2))
+
+
+@gin.configurable
+@checked
+def MLP(
+    layer_widths: Sequence[int] = (128, 64),
+    activation_fn: Activations = tl.Relu,
+    out_activation: Flag = False,
+    flatten: Flag = True,
+    mode: str = "train",
+    layer_norm: Flag = False,
+    kernel_initializer: Initializer | Sequence[Initializer] = GLOROT_UNIFORM,
+) -> tl.Layer:
+    """Dense layers with activations between them.
+
+    Args:
+        layer_widths: the number of units of each layer.
+        activation_fn: one for all layers, or a list with one, or None, for each.
+        out_activation: whether a single `activation_fn` follows the last layer too.
+        flatten: whether the axes of each observation are first merged into one.
+        mode: has no effect.
+        layer_norm: whether `LayerNorm` comes before each activation.
+        kernel_initializer: one for all layers, or a list with one for each.
+    """
+    if not isinstance(layer_widths, list | tuple):
+        raise UsageError(f"MLP.layer_widths must be a list such as [64], but is {layer_widths!r}.")
+    widths = [check("Each of MLP.layer_widths", width, Size) for width in layer_widths]
+    activations = _per_layer("activation_fn", activation_fn, len(widths))
+    if widths and not out_activation and not isinstance(activation_fn, Sequence):
+        activations[-1] = None
+    initializers = _per_layer("kernel_initializer", kernel_initializer, len(widths))
+
+    layers = [tl.Flatten()] if flatten else []
+    for width, activation, initializer in zip(widths, activations, initializers, strict=True):
+        layers.append(tl.Dense(width, initializer))
+        if activation is not None:
+            layers += [tl.LayerNorm()] if layer_norm else []
+            layers.append(build_layer("MLP.activation_fn", activation))
+    return tl.Serial(layers, name="MLP")
+
+
+@gin.configurable(denylist=["policy_distribution"])
+def MLPPolicy(
+    policy_distribution: Distribution,
+    layer_widths: Sequence[int] = (64, 64),
+    activation_fn: Activations = tl.Tanh,
+    layer_norm: bool = False,
+) -> tl.Layer:
+    """A `Policy` on an orthogonally initialised `MLP`."""
+    body = _body(layer_widths, activation_fn, layer_norm)
+    return Policy(policy_distribution, body, head_initializer=_POLICY_HEAD)
+
+
+@gin.configurable
+def MLPValue(
+    layer_widths: Sequence[int] = (64, 64),
+    activation_fn: Activations = tl.Tanh,
+    layer_norm: bool = False,
+) -> tl.Layer:
+    """A `Value` on an orthogonally initialised `MLP`."""
+    return Value(_body(layer_widths, activation_fn, layer_norm), head_initializer=_VALUE_HEAD)
+
+
+@gin.configurable(denylist=["policy_distribution"])
+def MLPPolicyAndValue(
+    policy_distribution: Distribution,
+    layer_widths: Sequence[int] = (64, 64),
+    activation_fn: Activations = tl.Tanh,
+    layer_norm: bool = False,
+    joint: bool = True,
+) -> tl.Layer:
+    """A `PolicyAndValue` on an orthogonally initialised `MLP`, or on two unless `joint`."""
+    return PolicyAndValue(
+        policy_distribution,
+        functools.partial(_body, layer_widths, activation_fn, layer_norm),
+        functools.partial(Policy, head_initializer=_POLICY_HEAD),
+        functools.partial(Value, head_initializer=_VALUE_HEAD),
+        joint=joint,
+    )
+
+
+def _body(widths: Sequence[int], activation_fn: Activations, layer_norm: bool) -> tl.Layer:
+    return MLP(widths, activation_fn, True, True, "train", layer_norm, _HIDDEN)
+
+
+def _per_layer(name: str, value: _Item | Sequence[_Item], n_layers: int) -> list[_Item]:
+    if not isinstance(value, Sequence):
+        return [value] * n_layers
+    if isinstance(value, str) or len(value) != n_layers:
+        raise UsageError(
+            f"MLP.{name} must be one function (in gin: @name), or a list with one for each of the "
+            f"{n_layers} layers, but is {value!r}."
+        )
+    return list(value)

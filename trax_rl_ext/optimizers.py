@@ -1,0 +1,111 @@
+"""Optimisers under Trax's names, computed by Optax.
+
+As in Trax, `weight_decay_rate` is the share of each weight that a step removes, whatever the
+learning rate, and `clip_grad_norm` limits the norm of all of an update's gradients together.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import jax
+import jax.numpy as jnp
+import optax
+
+from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, checked
+from trax_rl_ext.shapes import Tree
+
+
+@gin.configurable
+class Optimizer:
+    """Any Optax optimiser, given as a function of the learning rate, such as `optax.lion`."""
+
+    @checked
+    def __init__(
+        self,
+        transformation: Factory,
+        learning_rate: NonNegative = 1e-3,
+        weight_decay_rate: Fraction = 0.0,
+        clip_grad_norm: Positive | None = None,
+    ) -> None:
+        self._transformation: Callable[[Any], optax.GradientTransformation] = transformation
+        self.learning_rate = learning_rate
+        self.weight_decay_rate = weight_decay_rate
+        self.clip_grad_norm = clip_grad_norm
+
+    def init(self, weights: Tree) -> Tree:
+        """Returns the initial slots, such as Adam's moments."""
+        return self._transformation(self.learning_rate).init(weights)
+
+    def clip(self, gradients: Tree) -> Tree:
+        """Scales the gradients down to `clip_grad_norm`, if they are longer."""
+        if self.clip_grad_norm is None:
+            return gradients
+        factor = self.clip_grad_norm / jnp.maximum(optax.tree.norm(gradients), self.clip_grad_norm)
+        return jax.tree.map(lambda gradient: factor * gradient, gradients)
+
+    def update(
+        self, gradients: Tree, weights: Tree, slots: Tree, learning_rate: Any
+    ) -> tuple[Tree, Tree]:
+        """Returns (weights, slots) after one step along gradients that are already clipped."""
+        changes, slots = self._transformation(learning_rate).update(gradients, slots, weights)
+        decayed = jax.tree.map(lambda weight: (1 - self.weight_decay_rate) * weight, weights)
+        return optax.apply_updates(decayed, changes), slots
+
+
+@gin.configurable
+@checked
+def SGD(learning_rate: NonNegative = 0.01, clip_grad_norm: Positive | None = None) -> Optimizer:
+    """Plain gradient descent."""
+    return Optimizer(optax.sgd, learning_rate, 0.0, clip_grad_norm)
+
+
+@gin.configurable
+@checked
+def Momentum(
+    learning_rate: NonNegative = 0.01,
+    mass: Fraction = 0.9,
+    weight_decay_rate: Fraction = 1e-5,
+    nesterov: Flag = True,
+    clip_grad_norm: Positive | None = None,
+) -> Optimizer:
+    """Gradient descent along v ← mass·v + gradient."""
+    return Optimizer(
+        lambda rate: optax.sgd(rate, mass, nesterov),
+        learning_rate,
+        weight_decay_rate,
+        clip_grad_norm,
+    )
+
+
+@gin.configurable
+@checked
+def RMSProp(
+    learning_rate: NonNegative = 1e-3,
+    gamma: Fraction = 0.9,
+    eps: Positive = 1e-8,
+    clip_grad_norm: Positive | None = None,
+) -> Optimizer:
+    """Divides each gradient by `eps` plus its root mean square, which starts at 1."""
+    return Optimizer(
+        lambda rate: optax.rmsprop(rate, gamma, eps, initial_scale=1.0, eps_in_sqrt=False),
+        learning_rate,
+        0.0,
+        clip_grad_norm,
+    )
+
+
+@gin.configurable
+@checked
+def Adam(
+    learning_rate: NonNegative = 1e-3,
+    weight_decay_rate: Fraction = 1e-5,
+    b1: Fraction = 0.9,
+    b2: Fraction = 0.999,
+    eps: Positive = 1e-5,
+    clip_grad_norm: Positive | None = None,
+) -> Optimizer:
+    """Adam (Kingma and Ba 2015)."""
+    return Optimizer(
+        lambda rate: optax.adam(rate, b1, b2, eps), learning_rate, weight_decay_rate, clip_grad_norm
+    )

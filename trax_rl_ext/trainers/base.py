@@ -1,0 +1,266 @@
+"""`Trainer`: what all trainers have in common."""
+
+import abc
+import dataclasses
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext import distributions, engine, models, shapes, spaces
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Seed, Size, check, checked
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.policy import TrainedPolicy, describe_policy, own_variables
+from trax_rl_ext.records import config_text
+from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.records.metrics import STEP
+from trax_rl_ext.trainers import hooks
+from trax_rl_ext.trainers.run import Plan, Run, Subject
+from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.terms import Extras, Terms
+
+_logger = logging.getLogger(__name__)
+
+
+@settings
+class Trainer(abc.ABC):
+    """Networks, a buffer and updates over one state. Making one checks it and writes nothing."""
+
+    task: RLTask = dataclasses.field(kw_only=False)
+    output_dir: str | os.PathLike[str] | None = None
+    """The run folder, which is resumed if it holds a run. With None, nothing is written."""
+    seed: Seed = 0
+    n_interactions_per_epoch: Size | None = None
+    """Steps to collect in an epoch, over all environments. Episodes go on across epochs."""
+    n_trajectories_per_epoch: Size | None = None
+    """Whole episodes to collect in an epoch instead, side by side. It needs a time limit."""
+    n_eval_episodes: Count = 10
+    """Greedy episodes that a run's evaluations play."""
+    policy_distribution: Factory = distributions.trainable_distribution
+    """A function from the action space to the distribution over it."""
+    normalize_observations: Flag = False
+    """Whether running statistics standardise the observations, for all networks."""
+    extra_losses: Extras | None = None
+    """Layers that are added to the loss of an update, under keys such as 'policy/my_term'."""
+    extra_metrics: Extras | None = None
+    """The same, but only logged."""
+
+    _default_interactions_per_epoch: ClassVar[int] = 512
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.task, RLTask):
+            raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
+        hooks.refuse_idle_overrides(self)
+        shape = self._epoch_shape()
+        self._policy_dist = self.policy_distribution(self.task.action_space)
+        self._paths = tl.Paths()
+        self._terms = Terms(self._paths, self.extra_losses, self.extra_metrics)
+        self._encoders: dict[bool, tl.Layer] = {}
+        self._learner = self._declare()
+        self._terms.check_all_joined()
+
+        self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
+        self._driver: engine.Driver = (
+            engine.HostDriver(self.task, self._learner, shape)
+            if self.task.jax_env is None
+            else engine.CompiledDriver(self.task, self._learner, shape, self.task.jax_env)
+        )
+        folder = None if self.output_dir is None else RunFolder(os.fspath(self.output_dir))
+        self._run = Run(self._driver, self._subject(), folder)
+
+    @abc.abstractmethod
+    def _declare(self) -> engine.Learner:
+        """Returns the algorithm. Its last update is the one that trains the policy."""
+
+    def run(
+        self, n_epochs: int | None = None, n_interactions: int | None = None, **options: Any
+    ) -> None:
+        """Trains for that many more epochs or interactions. The options are `run_until`'s."""
+        totals = [
+            None if check(name, more, Count | None) is None else done + more
+            for name, more, done in (
+                ("n_epochs", n_epochs, self.current_epoch),
+                ("n_interactions", n_interactions, self.n_interactions),
+            )
+        ]
+        self.run_until(*totals, **options)
+
+    def run_until(
+        self,
+        n_epochs: int | None = None,
+        n_interactions: int | None = None,
+        *,
+        report_every: int = Plan.report_every,
+        eval_every: int | None = Plan.eval_every,
+        checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
+        show_progress: bool = True,
+    ) -> None:
+        """Trains to the first epoch boundary at or past either total, and saves.
+
+        Args:
+            n_epochs: a total for the run, or None.
+            n_interactions: a total for the run, or None.
+            report_every: interactions between reports.
+            eval_every: interactions between evaluations. A run with a folder also ends with one.
+            checkpoint_every_seconds: the time between saves, or None to save only at the end.
+            show_progress: whether to show the return and the speed on standard error.
+        """
+        plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
+        self._run.train(plan, lambda: self._config_text(plan), show_progress)
+
+    @property
+    def current_epoch(self) -> int:
+        """How many epochs are done."""
+        return self._run.n_epochs
+
+    @property
+    def n_interactions(self) -> int:
+        """How many steps have been collected."""
+        return self._run.n_interactions
+
+    @property
+    def history(self) -> dict[str, list[tuple[int, float]]]:
+        """For each tag, (n_interactions, value) at every report that had a value for it."""
+        history: dict[str, list[tuple[int, float]]] = {}
+        for report in self._run.reports:
+            for tag, value in report.items():
+                history.setdefault(tag, []).append((report[STEP], value))
+        return history
+
+    @property
+    def weights(self) -> dict[str, shapes.Tree]:
+        """A copy of all trained weights, under the path of the layer that owns them."""
+        return jax.tree.map(np.array, self._run.state.variables.weights)
+
+    def to_policy(self) -> TrainedPolicy:
+        """Returns a copy of the policy as it is now."""
+        return TrainedPolicy(
+            self._lone_actor,
+            self._run.state.variables,
+            self.task.observation_space,
+            self.task.action_space,
+        )
+
+    def values(self, observations: Iterable[Any]) -> np.ndarray:
+        """Returns the critic's value of each raw observation, in the units of the rewards."""
+        raise UsageError(f"{type(self).__name__} has no critic. Use an actor-critic trainer.")
+
+    @checked
+    def evaluate(
+        self, n_episodes: Size = 10, temperature: NonNegative = 0.0, seed: Seed = 0
+    ) -> np.ndarray:
+        """Returns the return of each of that many episodes in the Gymnasium environment."""
+        variables = self._run.state.variables
+        return engine.evaluate(
+            self.task, self._lone_actor, variables, n_episodes, temperature, seed
+        )
+
+    def describe(self) -> str:
+        """Returns the task, and each update's network, losses and metrics, as text."""
+        task = self.task
+        lines = [
+            f"{type(self).__name__} on {task.env_name} ({task.backend} backend)",
+            f"observations: {task.observation_space}",
+            f"actions: {task.action_space}",
+        ]
+        for update in self._learner.updates:
+            weights = update.network.nested(self._run.state.variables)[0]
+            n_weights = sum(array.size for array in jax.tree.leaves(weights))
+            lines += ["", f"Update {update.name!r}: {update.n_steps} steps per epoch"]
+            lines += [f"network, {n_weights:,} weights: {update.network.layer!r}"]
+            losses = update.objective.losses.items()
+            lines += [f"loss {tag}: {term.network.layer!r}" for tag, term in losses]
+            lines += [f"metrics: {', '.join(update.objective.metrics)}"]
+        return "\n".join(lines)
+
+    def close(self) -> None:
+        """Closes the environments. Training on opens new ones."""
+        self._driver.close()
+
+    def _network(
+        self, name: str, setting: str, model: tl.Layer, widths: tuple[int, ...]
+    ) -> tl.Network:
+        """Binds a model behind the encoder. It must give an output [B, T, width] for each width."""
+        keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
+        if keep_integers not in self._encoders:
+            self._encoders[keep_integers] = models.ObservationEncoder(
+                self.task.observation_space, keep_integers, self.normalize_observations
+            )
+        network = tl.Network(tl.Serial(self._encoders[keep_integers], model), name, self._paths)
+
+        def outputs() -> Any:
+            observation = shapes.zeros(spaces.observation_signature(self.task.observation_space))
+            observations = jnp.broadcast_to(observation, (3, 2, *observation.shape))
+            steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
+            key = jax.random.PRNGKey(0)
+            return network.init(tl.Variables({}, {}, {}), observations, key, steps).outputs
+
+        given = jax.eval_shape(outputs)
+        if [output.shape for output in as_stack(given)] != [(3, 2, width) for width in widths]:
+            wanted = " and ".join(f"[B, T, {width}]" for width in widths)
+            raise UsageError(
+                f"{setting} must map observations [B, T, ...] to {wanted}, but for B = 3 and "
+                f"T = 2 it gives {shapes.describe(given)}."
+            )
+        return network
+
+    def _epoch_shape(self) -> engine.EpochShape:
+        owner, n_envs = type(self).__name__, self.task.n_envs
+        if self.n_trajectories_per_epoch is None:
+            wanted = self.n_interactions_per_epoch or self._default_interactions_per_epoch
+            n_steps = -(-wanted // n_envs)
+            if self.n_interactions_per_epoch not in (None, n_envs * n_steps):
+                _logger.warning(
+                    "%s.n_interactions_per_epoch is rounded up to %d, a multiple of RLTask.n_envs.",
+                    owner,
+                    n_envs * n_steps,
+                )
+            self.n_interactions_per_epoch = n_envs * n_steps
+            return engine.EpochShape(n_envs, n_steps, whole_episodes=False)
+        if self.n_interactions_per_epoch is not None:
+            raise UsageError(
+                f"{owner} has both n_interactions_per_epoch and n_trajectories_per_epoch. Set one "
+                "of them to None."
+            )
+        if self.task.max_steps is None:
+            raise UsageError(
+                f"{owner}.n_trajectories_per_epoch needs a time limit, and {self.task.env_name} "
+                "has none. Set RLTask.max_steps, or use n_interactions_per_epoch."
+            )
+        return engine.EpochShape(self.n_trajectories_per_epoch, self.task.max_steps, True)
+
+    def _subject(self) -> Subject:
+        task, actor = self.task, self._lone_actor
+
+        def evaluate() -> float:
+            return float(self.evaluate(self.n_eval_episodes, seed=self.seed).mean())
+
+        return Subject(
+            identity={"trainer": type(self).__name__, "env": task.env_name, "seed": self.seed},
+            backend=task.backend,
+            policy_update=self._learner.updates[-1].name,
+            policy_description=describe_policy(actor, task.observation_space, task.action_space),
+            policy_variables=lambda: own_variables(actor, self._run.state.variables),
+            evaluate=evaluate if self.n_eval_episodes else None,
+        )
+
+    def _config_text(self, plan: Plan) -> str:
+        # A subclass with its own __init__ passes its settings on to the class that declares them.
+        declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))
+        names = [field.name for field in dataclasses.fields(self)]
+        own = {k: getattr(self, k) for k in names if k not in ("task", "output_dir", "seed")}
+        in_force: dict[Any, Any] = {
+            "train_rl": {"trainer": type(self), **dataclasses.asdict(plan)},
+            RLTask: self.task.settings,
+            declaring: own,
+        }
+        if type(self._policy_dist) is distributions.Gaussian:
+            in_force[distributions.Gaussian] = self._policy_dist.options
+        return config_text.config_text(in_force)

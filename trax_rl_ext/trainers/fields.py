@@ -1,0 +1,68 @@
+"""The named fields that losses and metrics read."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.distributions import Distribution, Gaussian
+from trax_rl_ext.engine import Fields
+from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trajectory import Trajectory
+
+
+def stored_fields(experience: Trajectory) -> dict[str, Tree]:
+    """Returns the fields that come straight from experience."""
+    return {
+        "observations": experience.observations,
+        "next_observations": experience.next_observations,
+        "actions": experience.actions,
+        "rewards": experience.rewards,
+        "terminated": experience.terminated,
+        "truncated": experience.truncated,
+        "dones": experience.dones,
+        "starts": experience.starts,
+        "mask": experience.mask.astype(jnp.float32),
+        "old_dist_inputs": experience.dist_inputs,
+        "_memory": experience.memory,
+    }
+
+
+def policy_fields(network: tl.Network, distribution: Distribution) -> Derivations:
+    """Returns how the fields of a policy follow from the stored ones."""
+    derivations: dict[str, Any] = {
+        "dist_inputs": lambda f: as_stack(f.result_of(network).outputs)[0],
+        "log_probs": lambda f: distribution.log_prob(f["dist_inputs"], f["actions"]),
+        "old_log_probs": lambda f: distribution.log_prob(f["old_dist_inputs"], f["actions"]),
+        "entropy": lambda f: distribution.entropy(f["dist_inputs"]),
+    }
+    if isinstance(distribution, Gaussian):
+        derivations["greedy_actions"] = lambda f: distribution.to_action(
+            distribution.mode(f["dist_inputs"])
+        )
+    return derivations
+
+
+def body_fields(network: tl.Network) -> Derivations:
+    """Returns the field `features` of the network that an update trains."""
+
+    def features(fields: Fields) -> Array:
+        exposed = fields.result_of(network).exposed
+        if "features" not in exposed:
+            raise UsageError(
+                "the field 'features' is the output of the model's body, and this model has none. "
+                "Give the model a body=, or wrap those layers in models.Body."
+            )
+        return exposed["features"]
+
+    return {"features": features}
+
+
+def advantage_fields(epsilon: float) -> Derivations:
+    """Returns the field `normalized_advantages`, which is normalised within each batch."""
+    return {
+        "normalized_advantages": lambda f: tl.masked_normalize(f["advantages"], f["mask"], epsilon)
+    }

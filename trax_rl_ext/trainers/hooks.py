@@ -1,0 +1,95 @@
+"""Trax's subclass hooks: reading them, and the batch that `policy_inputs` receives."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import Array
+
+_HOOKS = (
+    "policy_loss_given_log_probs",
+    "policy_loss",
+    "policy_metrics",
+    "policy_inputs",
+    "joint_loss",
+)
+_LOOP_METHODS = ("train_epoch", "batches_stream", "policy_batches_stream", "value_batches_stream")
+
+
+class EnvInfo(NamedTuple):
+    """Trax's per-step masks. Both are always 1 here."""
+
+    control_mask: Array
+    discount_mask: Array
+
+
+class TimeStepBatch(NamedTuple):
+    """Slices of experience under Trax's names, [B, T, ...], with the steps that look ahead.
+
+    Where a slice is cut short, `reward` includes the discounted value of what follows and `done`
+    is set, so an estimator need not tell the two kinds of ending apart.
+    """
+
+    observation: Array
+    action: Array
+    reward: Array
+    done: Array
+    mask: Array
+    dist_inputs: Array
+    env_info: EnvInfo
+    return_: Array
+
+    observations = property(lambda self: self.observation)
+    actions = property(lambda self: self.action)
+    rewards = property(lambda self: self.reward)
+    dones = property(lambda self: self.done)
+    returns = property(lambda self: self.return_)
+
+
+def label(trainer: Any, hook: str) -> str:
+    """Returns what an error calls a hook."""
+    return f"{type(trainer).__name__}.{hook}"
+
+
+def layer_hook(trainer: Any, hook: str, n_in: int | None = None) -> tl.Layer:
+    """Returns a hook's layer, named after the hook. With `n_in`, it takes exactly that many."""
+    layer = _read(trainer, hook)
+    if not isinstance(layer, tl.Layer):
+        raise UsageError(f"{label(trainer, hook)} must return a layer, but returns {layer!r}.")
+    if n_in is None:
+        return tl.Serial(layer, name=hook)
+    if layer.n_in > n_in or layer.n_out != 1:
+        raise UsageError(
+            f"{label(trainer, hook)} must take at most {n_in} inputs and give 1 output, but takes "
+            f"{layer.n_in} and gives {layer.n_out}."
+        )
+    return tl.Serial(tl.Select(range(layer.n_in), n_in), layer, name=hook)
+
+
+def metrics_hook(trainer: Any, hook: str) -> dict[str, tl.Layer]:
+    """Returns the layers of a hook that gives one for each name."""
+    layers = _read(trainer, hook)
+    if not isinstance(layers, Mapping) or not all(isinstance(x, tl.Layer) for x in layers.values()):
+        raise UsageError(
+            f"{label(trainer, hook)} must return a dictionary of layers, but returns {layers!r}."
+        )
+    return dict(layers)
+
+
+def refuse_idle_overrides(trainer: Any) -> None:
+    """Raises `UsageError` if a subclass overrides something of Trax's that would never be called."""
+    shipped = next(c for c in type(trainer).__mro__ if c.__module__.startswith(f"{__package__}."))
+    offered = [hook for hook in _HOOKS if hasattr(shipped, hook)]
+    for name in (*_HOOKS, *_LOOP_METHODS):
+        if hasattr(type(trainer), name) and name not in offered:
+            raise UsageError(
+                f"{label(trainer, name)} would have no effect, since {shipped.__name__} never "
+                f"calls it. Override {' or '.join(offered)}, or pass extra_losses."
+            )
+
+
+def _read(trainer: Any, hook: str) -> Any:
+    """A hook is a property, as in Trax, but a plain method works too."""
+    value = getattr(trainer, hook)
+    return value() if callable(value) and not isinstance(value, tl.Layer) else value

@@ -1,0 +1,166 @@
+"""The bases of trainers that learn a stochastic policy from slices of recent experience."""
+
+import functools
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext import advantages, engine, losses, spaces
+from trax_rl_ext import layers as tl
+from trax_rl_ext.buffers import LastEpochs
+from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
+from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import Tree
+from trax_rl_ext.trainers import fields, targets
+from trax_rl_ext.trainers.base import Trainer
+from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.terms import Reading
+from trax_rl_ext.trajectory import Trajectory
+
+_logger = logging.getLogger(__name__)
+
+
+@settings
+class PolicyTrainer(Trainer):
+    """Learns from the last epochs' experience. Without a critic, the advantages are returns."""
+
+    on_policy: ClassVar[bool | None] = None
+    """Whether only the newest experience may be learned from. A subclass must say."""
+
+    max_slice_length: Size = 1
+    """Consecutive steps in each row of a batch. Gradients reach this far back through memory."""
+    n_replay_epochs: Size = 1
+    """How many of the last epochs are learned from."""
+    advantage_normalization_epsilon: NonNegative = 1e-5
+
+    @functools.cached_property
+    def _advantage_estimator(self) -> advantages.Estimator:
+        return advantages.monte_carlo(self.task.gamma, 1)
+
+    def _learner_of(
+        self, networks: Sequence[tl.Network], updates: Sequence[engine.Update]
+    ) -> engine.Learner:
+        """Returns the algorithm in which the first network acts."""
+        owner = type(self).__name__
+        if self.on_policy is None:
+            raise UsageError(f"The class {owner} must set on_policy = True or False.")
+        if self.on_policy and self.n_replay_epochs > 1:
+            raise UsageError(
+                f"{owner} is on-policy, so n_replay_epochs must be 1, but is "
+                f"{self.n_replay_epochs}. To learn from older experience, use AWRTrainer."
+            )
+        layers = [layer for network in networks for layer in network.layer.walk()]
+        if self.max_slice_length == 1 and any(isinstance(x, tl.Recurrent) for x in layers):
+            _logger.warning(
+                "%s.max_slice_length is 1, so no gradient reaches back through the model's "
+                "memory. Set it to the number of steps that the model must remember.",
+                owner,
+            )
+        actor = engine.Actor(networks[0], self._policy_dist, tuple(networks[1:]))
+        return engine.Learner(actor, LastEpochs(self.n_replay_epochs), updates, self.task.gamma)
+
+    def _policy_diagnostics(self) -> dict[str, tl.Layer]:
+        """Returns metrics that read fields by name, and stay whatever the hooks return."""
+        return {"policy_entropy": tl.Select(["entropy"])}
+
+    def _policy_step_rule(self, rule: engine.StepRule) -> engine.StepRule:
+        """Returns the rule of the update that trains the policy, given the plain one."""
+        return rule
+
+    def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:
+        return {
+            **fields.policy_fields(policy, self._policy_dist),
+            **fields.body_fields(trained),
+            **fields.advantage_fields(self.advantage_normalization_epsilon),
+        }
+
+    def _targets(
+        self, state: engine.TrainState, experience: Trajectory
+    ) -> tuple[targets.Windows, dict[str, Tree]]:
+        """Returns the experience as windows, and as fields with `returns` and `advantages`."""
+        windows = targets.make_windows(experience, state.variables, None, self.task.gamma, None, 1)
+        returns = windows.join(windows.batch.return_)
+        return windows, fields.stored_fields(experience) | {
+            "returns": returns,
+            "advantages": returns,
+        }
+
+
+@settings
+class CriticTrainer(PolicyTrainer):
+    """Adds a critic, from which returns and advantages are estimated."""
+
+    advantage_estimator: Factory = advantages.td_lambda
+    """A function (gamma, margin) -> estimator. The critic is trained on value + advantage."""
+    added_policy_slice_length: Count = 0
+    """How many steps past its slice the estimator sees. With 0, it sees all that were collected."""
+    scale_value_targets: Flag = False
+    """Whether the critic's network predicts (1 − γ)·V, which has the size of one reward."""
+    normalize_rewards: Flag = False
+    """Whether returns, values and advantages are in units of the usual discounted return."""
+    value_clip: Positive | None = None
+    """How far from its old value the loss lets V move freely, in the units of the returns."""
+
+    def values(self, observations: Iterable[Any]) -> np.ndarray:
+        batch = spaces.stack_observations(self.task.observation_space, observations)
+        flags = jnp.ones((len(batch), 1), bool)
+        state = self._run.state
+        values = self._critic.values(
+            state.variables, jnp.asarray(batch[:, None]), tl.Steps(flags, flags)
+        )
+        return np.asarray(values[:, 0] * self._reward_scale(state))
+
+    def _use_critic(self, network: tl.Network) -> None:
+        gamma = self.task.gamma
+        if self.scale_value_targets and gamma == 1:
+            raise UsageError("scale_value_targets multiplies by 1 − γ, so it needs gamma below 1.")
+        self._critic = targets.Critic(network, 1 / (1 - gamma) if self.scale_value_targets else 1.0)
+        # Whole rows get one step of padding, so that an estimator has a margin to drop.
+        self._margin = self.added_policy_slice_length or 1
+        self._advantage_estimator = self.advantage_estimator(gamma=gamma, margin=self._margin)
+
+    def _targets(
+        self, state: engine.TrainState, experience: Trajectory
+    ) -> tuple[targets.Windows, dict[str, Tree]]:
+        windows = targets.make_windows(
+            experience._replace(rewards=experience.rewards / self._reward_scale(state)),
+            state.variables,
+            self._critic,
+            self.task.gamma,
+            self.max_slice_length if self.added_policy_slice_length else None,
+            self._margin,
+        )
+        values = windows.join(windows.values)
+        estimates = windows.call(
+            "advantage_estimator",
+            lambda batch, values: targets.estimate(self._advantage_estimator, batch, values),
+        )
+        return windows, fields.stored_fields(experience) | {
+            "old_values": values,
+            "advantages": estimates,
+            "returns": values + estimates,
+        }
+
+    def _live_values(self) -> Derivations:
+        """Returns the field `values` of an update that trains the critic."""
+        return {"values": lambda f: self._critic.read(f.result_of(self._critic.network).outputs)}
+
+    def _value_loss(self) -> tl.Layer:
+        """Returns the squared error, in the units of the network's own output."""
+        names = ["values", "returns", *(["old_values"] if self.value_clip else []), "mask"]
+        return Reading(names, losses.ValueLoss(self.value_clip), tl.Scale(self._critic.scale**-2))
+
+    def _value_diagnostics(self) -> dict[str, tl.Layer]:
+        return {
+            "value_mean": tl.Select(["values"]),
+            "explained_variance": Reading(
+                ["values", "returns", "mask"], losses.ExplainedVariance()
+            ),
+        }
+
+    def _reward_scale(self, state: engine.TrainState) -> Any:
+        return state.returns.reward_scale if self.normalize_rewards else 1.0

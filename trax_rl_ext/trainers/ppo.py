@@ -1,0 +1,62 @@
+"""Proximal policy optimisation (Schulman et al. 2017)."""
+
+from trax_rl_ext import engine, losses
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Count, NonNegative, Positive
+from trax_rl_ext.trainers.actor_critic import AdvantageBasedActorCriticTrainer
+from trax_rl_ext.trainers.joint import ActorCriticJointTrainer
+from trax_rl_ext.trainers.policy_trainer import PolicyTrainer
+from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.terms import Reading
+
+_KL = "approximate_kl_divergence"
+
+
+@settings
+class _PPO(PolicyTrainer):
+    """What both forms of PPO have."""
+
+    on_policy = True
+
+    epsilon: Positive = 0.2
+    """How far from 1 the probability ratio may go before the objective stops rewarding it."""
+    target_kl: Positive | None = None
+    """An epoch's steps end at the first batch whose estimated KL exceeds 1.5 times this."""
+    entropy_coeff: NonNegative = 0.01
+
+    def _policy_diagnostics(self) -> dict[str, tl.Layer]:
+        names = ["log_probs", "old_log_probs", "mask"]
+        return super()._policy_diagnostics() | {
+            "clip_fraction": Reading(names, losses.ClipFraction(self.epsilon)),
+            _KL: Reading(names, losses.ApproximateKL()),
+        }
+
+    def _policy_step_rule(self, rule: engine.StepRule) -> engine.StepRule:
+        return rule if self.target_kl is None else engine.StopAtKL(rule, _KL, self.target_kl)
+
+
+@settings
+class PPOTrainer(_PPO, AdvantageBasedActorCriticTrainer):
+    """Minimises −⟨min(ρ·A, clip(ρ)·A)⟩ − entropy_coeff·⟨entropy⟩, in several passes."""
+
+    policy_train_steps_per_epoch: Count = 16
+
+    @property
+    def policy_loss_given_log_probs(self) -> tl.Layer:
+        return losses.PPOLoss(self.epsilon)
+
+
+@settings
+class PPOJointTrainer(_PPO, ActorCriticJointTrainer):
+    """PPO on one network, whose loss also has the critic's squared error."""
+
+    train_steps_per_epoch: Count = 32
+
+    @property
+    def joint_loss(self) -> tl.Layer:
+        return losses.PPOJointLoss(
+            epsilon=self.epsilon, entropy_coeff=self.entropy_coeff, **self._loss_options()
+        )
+
+    def _policy_diagnostics(self) -> dict[str, tl.Layer]:
+        return super()._policy_diagnostics() | self._policy_part(losses.PPOLoss(self.epsilon))

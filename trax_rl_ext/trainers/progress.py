@@ -1,0 +1,45 @@
+"""Shows how far a run is: a bar on a terminal or in a notebook, and plain lines elsewhere."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class Progress:
+    """Counts interactions or epochs from `start` to `end`, with the return and the speed."""
+
+    def __init__(self, start: int, end: int, unit: str, is_shown: bool) -> None:
+        has_bar = is_shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._has_lines = is_shown and not has_bar
+        self._counter = f"{{:,}}/{end:,} {unit}"
+        self._last_line = time.monotonic()
+        self._bar = tqdm(
+            initial=start,
+            total=end,
+            disable=not has_bar,
+            dynamic_ncols=True,
+            bar_format=f"{{percentage:3.0f}}%|{{bar}}| {{n:,}}/{{total:,}} {unit} "
+            "[{elapsed}<{remaining}{postfix}]",
+        )
+
+    def show(
+        self, count: int, avg_return: float | None, speed: float | None, is_last: bool
+    ) -> None:
+        """Shows the latest figures. Those that are not known yet are left out."""
+        figures = [] if avg_return is None else [f"return {avg_return:.5g}"]
+        figures += [] if speed is None else [f"{speed:,.0f} steps/s"]
+        if not self._bar.disable:
+            self._bar.total = max(self._bar.total, count)
+            self._bar.set_postfix_str(", ".join(figures), refresh=False)
+            self._bar.update(count - self._bar.n)
+        is_due = is_last or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
+        if self._has_lines and is_due:
+            print(self._counter.format(count), *figures, sep=", ", file=sys.stderr, flush=True)
+            self._last_line = time.monotonic()
+
+    def close(self) -> None:
+        """Leaves the bar as it stands."""
+        self._bar.close()

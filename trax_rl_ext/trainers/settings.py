@@ -1,0 +1,83 @@
+"""How a trainer's arguments are declared and checked."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, dataclass_transform
+
+import gin
+
+from trax_rl_ext import lr_schedules
+from trax_rl_ext.checks import check
+from trax_rl_ext.engine import GradientStep
+from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.optimizers import Optimizer
+
+_Class = TypeVar("_Class", bound=type)
+
+OptimizerSource = Optimizer | Callable[[], Optimizer]
+ScheduleSource = Callable[..., Any] | None
+"""A schedule, a function without arguments that returns one, or None for the optimiser's rate."""
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
+def settings(cls: _Class) -> _Class:
+    """Makes a class's annotated attributes its keyword arguments, checked and known to gin.
+
+    A subclass inherits its bases' settings, and declares one again to change its default.
+    """
+    cls = dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+    generated = cls.__init__  # type: ignore[misc]
+    annotations = {field.name: field.type for field in dataclasses.fields(cls)}
+
+    @functools.wraps(generated)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        owner = type(self).__name__
+        for name, value in kwargs.items():
+            if name not in annotations:
+                raise UsageError(f"{owner} has no setting {name!r}.{suggestion(name, annotations)}")
+            kwargs[name] = check(f"{owner}.{name}", value, annotations[name])
+        generated(self, *args, **kwargs)
+
+    __init__.__signature__ = inspect.signature(generated)  # type: ignore[attr-defined]  # for gin
+    cls.__init__ = __init__  # type: ignore[misc]
+    return gin.configurable(cls)
+
+
+def gradient_step(
+    name: str,
+    prefix: str,
+    optimizer: OptimizerSource,
+    schedule: ScheduleSource,
+    shared_paths: frozenset[str] = frozenset(),
+) -> GradientStep:
+    """Returns the rule that the settings `{prefix}optimizer` and `{prefix}lr_schedule` describe."""
+    made = optimizer() if _takes_nothing(optimizer) else optimizer  # type: ignore[operator]
+    if not isinstance(made, Optimizer):
+        raise UsageError(
+            f"{prefix}optimizer must be one from trax_rl_ext.optimizers, such as Adam (in gin: "
+            f"@Adam), but is {optimizer!r}. For one of Optax's, pass Optimizer(optax.lion)."
+        )
+    if schedule is None:
+        schedule = lr_schedules.constant(made.learning_rate)
+    elif _takes_nothing(schedule):
+        schedule = schedule()
+    if not callable(schedule):
+        raise UsageError(
+            f"{prefix}lr_schedule must be a schedule such as lr_schedules.constant(1e-3), but "
+            f"gives {schedule!r}. For a constant rate, set the optimiser's learning_rate."
+        )
+    return GradientStep(name, made, schedule, shared_paths)
+
+
+def _takes_nothing(function: Any) -> bool:
+    """Whether `function` is to be called without arguments; gin supplies any that it has."""
+    if not callable(function):
+        return False
+    with contextlib.suppress(ValueError):
+        gin.get_configurable(inspect.unwrap(getattr(function, "func", function)))
+        return True
+    parameters = inspect.signature(function).parameters.values()
+    return all(parameter.default is not parameter.empty for parameter in parameters)

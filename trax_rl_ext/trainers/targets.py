@@ -1,0 +1,131 @@
+"""The critic, and the returns and advantages that are estimated with it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import advantages, shapes
+from trax_rl_ext import layers as tl
+from trax_rl_ext.buffers import cut_into_windows, join_windows
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.layers.diagnostics import explain_tracing
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trainers.hooks import EnvInfo, TimeStepBatch
+from trax_rl_ext.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True)
+class Critic:
+    """A network whose last output, times `scale`, is the value of each observation."""
+
+    network: tl.Network
+    scale: float = 1.0
+
+    def read(self, outputs: Any) -> Array:
+        """Returns the values, [B, T], in the network's outputs."""
+        values = as_stack(outputs)[-1]
+        return self.scale * values.reshape(values.shape[:2])
+
+    def values(self, variables: tl.Variables, observations: Array, steps: tl.Steps) -> Array:
+        """Returns the values of observations [B, T, ...]."""
+        return self.read(self.network.apply(variables, observations, steps=steps).outputs)
+
+    def successor_values(self, variables: tl.Variables, rows: Trajectory, wanted: Array) -> Array:
+        """Returns the value of the true next observation where `wanted`, and 0 elsewhere.
+
+        Those steps are few, so each round takes one from every row. It replays that step from
+        its stored memory, and then looks at the successor.
+        """
+        n_rows, n_steps = wanted.shape
+
+        def next_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            values, pending = carry
+            times = jnp.argmax(pending, axis=1)
+            step = jax.tree.map(lambda x: x[jnp.arange(n_rows), times], rows)
+            pair = jnp.stack([step.observations, step.next_observations], axis=1)
+            starts = jnp.stack([step.starts, jnp.zeros_like(step.starts)], axis=1)
+            steps = tl.Steps(jnp.ones_like(starts), starts)
+            found = self.values(variables._replace(memory=step.memory), pair, steps)[:, 1:]
+            is_found = pending & jax.nn.one_hot(times, n_steps, dtype=bool)
+            return jnp.where(is_found, found, values), pending & ~is_found
+
+        start = (jnp.zeros(wanted.shape), wanted)
+        return jax.lax.while_loop(lambda carry: carry[1].any(), next_round, start)[0]
+
+
+class Windows(NamedTuple):
+    """Experience as estimators see it: `length` steps at a time, followed by a margin."""
+
+    batch: TimeStepBatch
+    values: Array
+    length: int
+    rows_shape: tuple[int, ...]
+
+    def join(self, windows: Tree) -> Tree:
+        """Returns arrays with a row for each window in the experience's shape, [B, T, ...]."""
+        return join_windows(windows, self.length, self.rows_shape)
+
+    def call(self, label: str, function: Callable[[TimeStepBatch, Array], Tree]) -> Tree:
+        """Returns the joined result of the user's `function(batch, values)`, or names its fault."""
+        try:
+            result = function(self.batch, self.values)
+        except UsageError:
+            raise
+        except Exception as error:
+            cause = explain_tracing(error) or f"{type(error).__name__}: {error}"
+            raise UsageError(f"{label} failed: {cause}") from error
+        leading = (len(self.values), self.length)
+        for array in jax.tree.leaves(result):
+            if jnp.ndim(array) < 2 or len(array) != leading[0] or array.shape[1] < leading[1]:
+                raise UsageError(
+                    f"{label} must return arrays whose shape begins with {list(leading)}, but "
+                    f"returns {shapes.describe(result)}."
+                )
+        return self.join(result)
+
+
+def make_windows(
+    experience: Trajectory,
+    variables: tl.Variables,
+    critic: Critic | None,
+    gamma: float,
+    length: int | None,
+    margin: int,
+) -> Windows:
+    """Values the experience, and cuts it into windows; with `length` None, one for each row.
+
+    A row's end is treated as a time limit. Without a critic, all values are 0.
+    """
+    mask = experience.mask
+    is_last = mask & ~jnp.pad(mask[:, 1:], ((0, 0), (0, 1)))
+    is_cut = (experience.truncated | is_last) & ~experience.terminated
+    values = next_values = jnp.zeros(mask.shape)
+    if critic is not None:
+        first = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], experience.memory))
+        values = critic.values(first, experience.observations, experience.steps)
+        values = tl.clear_padding(values, mask)
+        next_values = critic.successor_values(variables, experience, is_cut)
+    rewards, dones = advantages.close_episodes(
+        experience.rewards, experience.terminated, is_cut, next_values, gamma
+    )
+    batch = TimeStepBatch(
+        observation=experience.observations,
+        action=experience.actions,
+        reward=rewards,
+        done=dones,
+        mask=mask.astype(jnp.float32),
+        dist_inputs=experience.dist_inputs,
+        env_info=EnvInfo(jnp.ones(mask.shape), jnp.ones(mask.shape)),
+        return_=advantages.discounted_returns(rewards, jnp.where(dones, 0, gamma)),
+    )
+    length = min(length or mask.shape[1], mask.shape[1])
+    return Windows(*cut_into_windows((batch, values), length, margin), length, mask.shape)
+
+
+def estimate(estimator: advantages.Estimator, batch: TimeStepBatch, values: Array) -> Array:
+    """Returns the advantages of a batch of windows, without their margin."""
+    return estimator(batch.reward, batch.return_, values, batch.done, batch.env_info.discount_mask)

@@ -1,0 +1,110 @@
+"""Turns layers into the terms of updates: shipped ones, hooks, and the user's extras."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.engine import Fields, Objective, Term
+from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.models import build_layer
+from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.shapes import Tree
+
+Extras = Mapping[str, LayerSource]
+Stack = Callable[[Fields], tuple[Tree, ...]]
+
+
+def Reading(names: Sequence[str], *layers: tl.Layer) -> tl.Layer:
+    """Returns `layers` as one that asks for its inputs by these names."""
+    return tl.Serial(tl.Select(names), *layers, name=layers[0].name)
+
+
+class Terms:
+    """Builds the objectives of one trainer. Layers that they have in common are shared."""
+
+    def __init__(self, paths: tl.Paths, extra_losses: Extras | None, extra_metrics: Extras | None):
+        self._paths = paths
+        self._labels: dict[str, str] = {}
+        self._extras = {"extra_losses": extra_losses, "extra_metrics": extra_metrics}
+        self._prefixes: list[str] = []
+        for setting, extras in self._extras.items():
+            if not isinstance(extras, Mapping | None):
+                raise UsageError(
+                    f"{setting} must be a dictionary such as {{'policy/my_term': layer}}, but is "
+                    f"{extras!r}."
+                )
+
+    def by_position(self, tag: str, label: str, layer: tl.Layer, stack: Stack) -> Term:
+        """Returns a term that gets the top of a fixed stack, as Trax's hooks do."""
+        return Term(label, self._network(tag, label, layer), stack)
+
+    def by_name(
+        self, tag: str, layer: tl.Layer, label: str | None = None, needs_gradient: bool = False
+    ) -> Term:
+        """Returns a term that gets the fields which its first layer names."""
+        label = label or f"the built-in {tag}"
+        names = layer.input_names
+        if names is None:
+            raise UsageError(
+                f"{label} must say which fields it reads. Start it with a tl.Fn whose arguments "
+                "are named for all of them, or with a Select such as tl.Select(['advantages', "
+                "'mask'])."
+            )
+
+        def read(fields: Fields) -> tuple[Tree, ...]:
+            # Selecting the padding out keeps a NaN that the layer makes there from any gradient.
+            return tuple(tl.clear_padding(fields[name], fields["mask"]) for name in names)
+
+        return Term(label, self._network(tag, label, layer), read, needs_gradient)
+
+    def objective(
+        self,
+        prefixes: Sequence[str],
+        losses: Mapping[str, Term],
+        metrics: Mapping[str, Term | tl.Layer],
+        derivations: Derivations,
+    ) -> Objective:
+        """Returns an objective of these terms, and of the extras whose keys have these prefixes."""
+        self._prefixes += prefixes
+        terms = {k: v if isinstance(v, Term) else self.by_name(k, v) for k, v in metrics.items()}
+        return Objective(
+            {**losses, **self._extra_terms("extra_losses", prefixes)},
+            {**terms, **self._extra_terms("extra_metrics", prefixes)},
+            derivations,
+        )
+
+    def check_all_joined(self) -> None:
+        """Raises `UsageError` for an extra that no update took."""
+        for setting, extras in self._extras.items():
+            for key in extras or {}:
+                if _split(key)[0] not in self._prefixes:
+                    examples = " or ".join(f"'{p}/my_term'" for p in sorted(self._prefixes))
+                    raise UsageError(
+                        f"The key {key!r} of {setting} must be an update of this trainer, a slash "
+                        f"and a name, as in {examples}."
+                    )
+
+    def _extra_terms(self, setting: str, prefixes: Sequence[str]) -> dict[str, Term]:
+        terms = {}
+        for key, source in (self._extras[setting] or {}).items():
+            prefix, tag = _split(key)
+            if prefix in prefixes:
+                label = f"{setting}[{key!r}]"
+                layer = build_layer(label, source)
+                terms[tag] = self.by_name(tag, layer, label, setting == "extra_losses")
+        return terms
+
+    def _network(self, tag: str, label: str, layer: tl.Layer) -> tl.Network:
+        if tag in self._labels:
+            raise UsageError(
+                f"{label} and {self._labels[tag]} would both be logged as metrics/{tag}. "
+                "Rename one of them."
+            )
+        self._labels[tag] = label
+        return tl.Network(layer, f"terms/{tag}", self._paths)
+
+
+def _split(key: Any) -> tuple[str | None, str]:
+    prefix, _, tag = str(key).partition("/")
+    return (prefix if tag else None), tag

@@ -1,0 +1,42 @@
+"""`Trajectory`: steps of experience, as one tree of arrays."""
+
+from typing import NamedTuple
+
+from trax_rl_ext.layers import Steps
+from trax_rl_ext.shapes import Array, Tree
+
+
+class Trajectory(NamedTuple):
+    """B rows of T consecutive steps; every array is [B, T, ...].
+
+    A row may hold several episodes end to end. Padding only follows a row's last real step.
+    """
+
+    observations: Array
+    actions: Array
+    """As the policy drew them, before any clipping or squashing."""
+    rewards: Array
+    terminated: Array
+    """The episode reached a final state, whose value is zero."""
+    truncated: Array
+    """The episode was cut short, so the value of `next_observations` still counts."""
+    next_observations: Array
+    """The true successors, never the observation after a reset."""
+    mask: Array
+    """True for real steps, false for padding."""
+    starts: Array
+    """True on an episode's first step."""
+    dist_inputs: Array
+    """The output of the policy that acted."""
+    memory: Tree
+    """What the networks remembered before each step; empty for feed-forward ones."""
+
+    @property
+    def dones(self) -> Array:
+        """True on an episode's last step, however it ended."""
+        return self.terminated | self.truncated
+
+    @property
+    def steps(self) -> Steps:
+        """What a network needs to know beside the observations."""
+        return Steps(self.mask, self.starts)

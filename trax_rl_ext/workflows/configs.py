@@ -1,0 +1,85 @@
+"""Finds and reads gin files."""
+
+import contextlib
+import inspect
+import re
+import sys
+import tokenize
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import gin
+
+from trax_rl_ext.errors import UsageError, suggestion
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package once it is installed, and beside it in a checkout.
+_SHIPPED = (_PACKAGE if (_PACKAGE / "gin_configs").is_dir() else _PACKAGE.parent) / "gin_configs"
+
+
+def shipped_configs() -> dict[str, str]:
+    """Returns the name of each shipped config, with the comment on its first line."""
+    return {
+        path.relative_to(_SHIPPED).with_suffix("").as_posix(): (
+            path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        )
+        for path in sorted(_SHIPPED.rglob("*.gin"), key=lambda path: (len(path.parts), path))
+    }
+
+
+def load_config(config_files: Sequence[str | Path] = (), bindings: Sequence[str] = ()) -> None:
+    """Replaces gin's configuration by these files, or shipped names, and then these bindings.
+
+    A file can import Python modules, from the working directory or its own, so it runs code.
+    """
+    paths = [_find(name) for name in config_files]
+    gin.clear_config()
+    for folder in [Path.cwd(), *(path.absolute().parent for path in paths)]:
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    for folder in [*(path.absolute().parent for path in paths), _SHIPPED]:
+        gin.add_config_file_search_path(str(folder))
+    for path in paths:
+        with _blamed_on(str(path)), path.open(encoding="utf-8-sig") as file:
+            gin.parse_config(file)
+    for binding in bindings:
+        with _blamed_on(f"--config={binding!r}"):
+            gin.parse_config(binding)
+
+
+def _find(name: str | Path) -> Path:
+    for path in (Path(name).expanduser(), _SHIPPED / f"{name}.gin", _SHIPPED / name):
+        if path.is_file():
+            return path
+    advice = suggestion(Path(name).stem, shipped_configs()) or " `trax-rl list` shows the names."
+    raise UsageError(f"{str(name)!r} is neither a file nor a shipped config.{advice}")
+
+
+@contextlib.contextmanager
+def _blamed_on(source: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+    except (SyntaxError, tokenize.TokenError) as error:
+        raise UsageError(
+            f"Cannot parse {source}: {error}\nA binding reads Name.parameter = value, where text "
+            "needs quotes and a function or class needs @, as in RLTask.env = 'CartPole-v1'."
+        ) from error
+    except (ValueError, KeyError, ImportError, OSError) as error:
+        raise UsageError(f"Cannot use {source}: {error}{_nearest_name(str(error))}") from error
+
+
+def _nearest_name(message: str) -> str:
+    """Suggests a name for one that gin's message says it does not know."""
+    if found := re.search(
+        r"Configurable '([\w.]+)' doesn't have a parameter named '(\w+)'", message
+    ):
+        parameters = inspect.signature(gin.get_configurable(found[1])).parameters
+        return suggestion(found[2], parameters).replace(" ", "\n", 1)
+    if found := re.search(
+        r"No configurable matching (?:reference )?'@?(?:[\w./]*[./])?(\w+)", message
+    ):
+        known = {selector.rpartition(".")[2] for selector, _ in gin.config._REGISTRY.items()}
+        return suggestion(found[1], known).replace(" ", "\n", 1)
+    return ""

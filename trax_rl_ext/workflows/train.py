@@ -1,0 +1,96 @@
+"""Trains, or checks, what gin is configured for."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import gin
+
+from trax_rl_ext.checks import Factory, Seed, Size, check
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.records.config_text import unused_bindings
+from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.trainers import Trainer
+from trax_rl_ext.trainers.run import Plan
+
+_logger = logging.getLogger(__name__)
+
+
+@gin.configurable(denylist=["output_dir", "seed", "dry_run"])
+def train_rl(
+    output_dir: str | Path | None,
+    seed: int = 0,
+    trainer: Callable[..., Trainer] | None = None,
+    n_epochs: int | None = None,
+    n_interactions: int | None = None,
+    report_every: int = Plan.report_every,
+    eval_every: int | None = Plan.eval_every,
+    checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
+    dry_run: bool = False,
+) -> Trainer:
+    """Trains `trainer` on the configured `RLTask`, or resumes what is in `output_dir`.
+
+    With `dry_run` it only makes the trainer. The other arguments are those of `run_until`.
+    """
+    if trainer is None:
+        raise UsageError(
+            "No trainer is configured. Give --config_file, or bind one as in "
+            "train_rl.trainer = @PPOTrainer."
+        )
+    with _configuration_errors():
+        plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
+        task = RLTask()  # type: ignore[call-arg]  # Gin supplies the environment.
+        made = check("train_rl.trainer", trainer, Factory)(task, output_dir=output_dir, seed=seed)
+    if unused := unused_bindings():
+        _logger.warning("These bindings have no effect on this run: %s.", ", ".join(unused))
+    if not dry_run:
+        with contextlib.closing(made):
+            made.run_until(**vars(plan))
+    return made
+
+
+def train_seeds(output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1) -> None:
+    """Trains one seed in `output_dir`, or several in turn, each in its `seed_K` below it."""
+    check("--seed", first_seed, Seed)
+    check("--n_seeds", n_seeds, Size)
+    root = RunFolder(output_dir)
+    has_seeds = any(root.path.glob("seed_*/summary.json"))
+    if (has_seeds and n_seeds == 1) or (root.read_summary() and n_seeds > 1):
+        raise RunFolderError(
+            f"{root.path} holds {'several seeds' if has_seeds else 'a single run'}. Give the "
+            "--n_seeds that it was started with, or a new --output_dir."
+        )
+    for seed in range(first_seed, first_seed + n_seeds):
+        folder = root if n_seeds == 1 else RunFolder(root.path / f"seed_{seed}")
+        with _configuration_errors(only_macros=True):
+            train_rl(folder.path, seed)
+        eval_return = folder.read_summary().get("eval_return")
+        score = "" if eval_return is None else f" Greedy return: {eval_return:.5g}."
+        _logger.info("Finished: %s.%s", folder.path, score)
+
+
+def check_config() -> str:
+    """Validates the configuration, and returns a description of what it would train."""
+    with _configuration_errors(only_macros=True):
+        return train_rl(None, dry_run=True).describe()
+
+
+@contextlib.contextmanager
+def _configuration_errors(only_macros: bool = False) -> Iterator[None]:
+    """Rewords Python's errors for a call that gin could not complete."""
+    try:
+        yield
+    except TypeError as error:
+        message = str(error)
+        if found := re.search(r"'macro' .* in scope '(.+?)'", message):
+            raise UsageError(
+                f"The macro %{found[1]} has no value. Bind it: {found[1]} = ..."
+            ) from error
+        missing = re.search(r"missing (?:a|\d+) required .*?arguments?: '(\w+)'", message)
+        called = re.search(r"In call to configurable '(\w+)'", message)
+        if missing and called and not only_macros:
+            raise UsageError(f"{called[1]}.{missing[1]} has no value. Bind it in gin.") from error
+        raise
