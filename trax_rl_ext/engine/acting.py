@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
@@ -77,7 +78,7 @@ class Actor:
         return jax.jit(self.act)
 
     @functools.cached_property
-    def compiled_noise(self) -> Callable[[Array, tuple[int, ...]], Array]:
+    def compiled_noise(self) -> Callable[[ArrayLike, tuple[int, ...]], Array]:
         """The distribution's `noise`, for callers on the host."""
         return jax.jit(self.distribution.noise, static_argnums=1)
 

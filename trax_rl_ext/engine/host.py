@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes, spaces
@@ -47,7 +48,7 @@ class HostRollout:
     def play(
         self,
         variables: tl.Variables,
-        key: Array,
+        key: ArrayLike,
         n_steps: int,
         whole_episodes: bool,
         temperature: float = 1.0,
@@ -74,7 +75,7 @@ class HostRollout:
                 if not is_playing.any():
                     return
             else:
-                for index in np.flatnonzero(step.dones):
+                for index in np.flatnonzero(step.dones).tolist():
                     self._observe(self._observations, index, self._envs[index].reset()[0])
         self._is_midway = not whole_episodes
 

@@ -72,7 +72,7 @@ class Rollout:
                 (*fresh, jnp.zeros_like(count)),
                 (states, observations, count),
             )
-            return Episodes(*following, memory=decision.memory), Trajectory(
+            return Episodes._make((*following, decision.memory)), Trajectory(
                 observations=now.observations,
                 actions=decision.points,
                 rewards=rewards,

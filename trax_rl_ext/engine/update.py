@@ -103,7 +103,7 @@ class Update:
             logs = {f"metrics/{name}": value for name, value in values.items()}
             return state._replace(totals=tally(state.totals, logs)), None
 
-        def train_and_measure(carry: Any, inputs: tuple[Array, Array]) -> tuple[Any, None]:
+        def train_and_measure(carry: Any, inputs: tuple[Any, Array]) -> tuple[Any, None]:
             state, is_going = train(carry, inputs[0])
             return (jax.lax.scan(measure, state, inputs[1])[0], is_going), None
 

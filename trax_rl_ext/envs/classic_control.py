@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from trax_rl_ext.envs.jax_env import JaxEnv
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.spaces import Space
 
@@ -171,7 +172,7 @@ class MountainCarContinuous(MountainCar):
         return state, state, 100.0 * has_arrived - 0.1 * action[0] ** 2, has_arrived
 
 
-TWINS = {
+TWINS: dict[str, Callable[[], JaxEnv]] = {
     "CartPole-v0": CartPole,
     "CartPole-v1": CartPole,
     "Acrobot-v1": Acrobot,

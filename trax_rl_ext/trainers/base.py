@@ -79,18 +79,16 @@ class Trainer(abc.ABC):
     def _declare(self) -> engine.Learner:
         """Returns the algorithm. Its last update is the one that trains the policy."""
 
+    @checked
     def run(
-        self, n_epochs: int | None = None, n_interactions: int | None = None, **options: Any
+        self, n_epochs: Count | None = None, n_interactions: Count | None = None, **options: Any
     ) -> None:
         """Trains for that many more epochs or interactions. The options are `run_until`'s."""
-        totals = [
-            None if check(name, more, Count | None) is None else done + more
-            for name, more, done in (
-                ("n_epochs", n_epochs, self.current_epoch),
-                ("n_interactions", n_interactions, self.n_interactions),
-            )
-        ]
-        self.run_until(*totals, **options)
+        self.run_until(
+            None if n_epochs is None else self.current_epoch + n_epochs,
+            None if n_interactions is None else self.n_interactions + n_interactions,
+            **options,
+        )
 
     def run_until(
         self,

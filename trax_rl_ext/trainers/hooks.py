@@ -15,6 +15,13 @@ _HOOKS = (
     "joint_loss",
 )
 _LOOP_METHODS = ("train_epoch", "batches_stream", "policy_batches_stream", "value_batches_stream")
+_SINGULARS = {
+    "observations": "observation",
+    "actions": "action",
+    "rewards": "reward",
+    "dones": "done",
+    "returns": "return_",
+}
 
 
 class EnvInfo(NamedTuple):
@@ -40,11 +47,11 @@ class TimeStepBatch(NamedTuple):
     env_info: EnvInfo
     return_: Array
 
-    observations = property(lambda self: self.observation)
-    actions = property(lambda self: self.action)
-    rewards = property(lambda self: self.reward)
-    dones = property(lambda self: self.done)
-    returns = property(lambda self: self.return_)
+    def __getattr__(self, name: str) -> Array:
+        """Trax's earlier releases named the fields in the plural."""
+        if name not in _SINGULARS:
+            raise AttributeError(f"The batch has no {name!r}, only: {', '.join(self._fields)}.")
+        return getattr(self, _SINGULARS[name])
 
 
 def label(trainer: Any, hook: str) -> str:
@@ -78,7 +85,7 @@ def metrics_hook(trainer: Any, hook: str) -> dict[str, tl.Layer]:
 
 
 def refuse_idle_overrides(trainer: Any) -> None:
-    """Raises `UsageError` if a subclass overrides something of Trax's that would never be called."""
+    """Raises `UsageError` if a subclass overrides a method of Trax's that is never called here."""
     shipped = next(c for c in type(trainer).__mro__ if c.__module__.startswith(f"{__package__}."))
     offered = [hook for hook in _HOOKS if hasattr(shipped, hook)]
     for name in (*_HOOKS, *_LOOP_METHODS):

@@ -47,9 +47,10 @@ class ActorCriticJointTrainer(CriticTrainer):
 
     @property
     def joint_loss(self) -> tl.Layer:
-        """The loss, on (dist_inputs, values, returns, dones, rewards, actions, old_log_probs, mask).
+        """The loss, on (dist_inputs, values, returns, dones, rewards, actions, old_log_probs,
+        mask, old_values).
 
-        Values, returns, dones and rewards are [B, T, 1]. The old values follow the mask.
+        Values, returns, dones, rewards and old values are [B, T, 1].
         """
         raise NotImplementedError(f"{type(self).__name__} must define joint_loss.")
 

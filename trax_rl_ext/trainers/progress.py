@@ -32,7 +32,7 @@ class Progress:
         figures = [] if avg_return is None else [f"return {avg_return:.5g}"]
         figures += [] if speed is None else [f"{speed:,.0f} steps/s"]
         if not self._bar.disable:
-            self._bar.total = max(self._bar.total, count)
+            self._bar.total = max(self._bar.total or 0, count)
             self._bar.set_postfix_str(", ".join(figures), refresh=False)
             self._bar.update(count - self._bar.n)
         is_due = is_last or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES

@@ -181,7 +181,7 @@ class Run:
             report["rl/n_interactions_per_second"] = speed
         self.reports.append(report)
         totals = {tag: np.zeros(2, total.dtype) for tag, total in self.state.totals.items()}
-        self.state = self.state._replace(totals=totals)
+        self.state = self.state._replace(totals=jax.device_put(totals))
         return report
 
     def _latest(self, tag: str) -> float | None:

@@ -1,6 +1,5 @@
 """How a trainer's arguments are declared and checked."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -28,7 +27,7 @@ def settings(cls: _Class) -> _Class:
 
     A subclass inherits its bases' settings, and declares one again to change its default.
     """
-    cls = dataclasses.dataclass(cls, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+    dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
     generated = cls.__init__  # type: ignore[misc]
     annotations = {field.name: field.type for field in dataclasses.fields(cls)}
 
@@ -76,8 +75,15 @@ def _takes_nothing(function: Any) -> bool:
     """Whether `function` is to be called without arguments; gin supplies any that it has."""
     if not callable(function):
         return False
-    with contextlib.suppress(ValueError):
-        gin.get_configurable(inspect.unwrap(getattr(function, "func", function)))
+    if _is_known_to_gin(inspect.unwrap(getattr(function, "func", function), stop=_is_known_to_gin)):
         return True
     parameters = inspect.signature(function).parameters.values()
     return all(parameter.default is not parameter.empty for parameter in parameters)
+
+
+def _is_known_to_gin(function: Any) -> bool:
+    try:
+        gin.get_configurable(function)
+    except ValueError:
+        return False
+    return True

@@ -123,7 +123,8 @@ def make_windows(
         return_=advantages.discounted_returns(rewards, jnp.where(dones, 0, gamma)),
     )
     length = min(length or mask.shape[1], mask.shape[1])
-    return Windows(*cut_into_windows((batch, values), length, margin), length, mask.shape)
+    batch, values = cut_into_windows((batch, values), length, margin)
+    return Windows(batch, values, length, mask.shape)
 
 
 def estimate(estimator: advantages.Estimator, batch: TimeStepBatch, values: Array) -> Array:

@@ -23,7 +23,9 @@ def Reading(names: Sequence[str], *layers: tl.Layer) -> tl.Layer:
 class Terms:
     """Builds the objectives of one trainer. Layers that they have in common are shared."""
 
-    def __init__(self, paths: tl.Paths, extra_losses: Extras | None, extra_metrics: Extras | None):
+    def __init__(
+        self, paths: tl.Paths, extra_losses: Extras | None, extra_metrics: Extras | None
+    ) -> None:
         self._paths = paths
         self._labels: dict[str, str] = {}
         self._extras = {"extra_losses": extra_losses, "extra_metrics": extra_metrics}
