@@ -76,7 +76,7 @@ def multifactor(
     """
 
     def cosine(step: Any) -> Array:
-        cycles = jnp.maximum(step - warmup_steps, 0) / steps_per_cycle
+        cycles = (jnp.maximum(step, warmup_steps) - warmup_steps) / steps_per_cycle
         return 0.5 * (1 + jnp.cos(jnp.pi * (cycles % 1)))
 
     known: dict[str, Callable[[Any], Any]] = {

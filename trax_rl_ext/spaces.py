@@ -86,7 +86,9 @@ def describe_space(space: Space) -> dict[str, Any]:
             "dtype": str(space.dtype),
         }
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        # Older releases of Gymnasium take no dtype, so name it only where it was chosen.
+        dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start), **dtype}
     if isinstance(space, spaces.MultiDiscrete):
         return {
             "type": "MultiDiscrete",
@@ -95,7 +97,7 @@ def describe_space(space: Space) -> dict[str, Any]:
             "dtype": str(space.dtype),
         }
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "shape": space.shape}
+        return {"type": "MultiBinary", "shape": space.n}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "items": [describe_space(item) for item in space.spaces]}
     if isinstance(space, spaces.Dict):
@@ -111,10 +113,10 @@ def rebuild_space(description: dict[str, Any]) -> Space:
     """Returns the space that `describe_space` described."""
     match description:
         case {"type": "Box", "low": low, "high": high, "shape": shape, "dtype": dtype}:
-            low, high = (np.full(shape, bound, dtype) for bound in (low, high))
+            low, high = (np.full(shape, np.array(bound, dtype)) for bound in (low, high))
             return spaces.Box(low, high, tuple(shape), np.dtype(dtype).type)
-        case {"type": "Discrete", "n": n, "start": start}:
-            return spaces.Discrete(n, start=start)
+        case {"type": "Discrete", "n": n, "start": start, **options}:
+            return spaces.Discrete(n, start=start, **options)
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}:
             return spaces.MultiDiscrete(nvec, dtype, start=start)
         case {"type": "MultiBinary", "shape": shape}:
@@ -128,4 +130,9 @@ def rebuild_space(description: dict[str, Any]) -> Space:
 
 def _compact(bounds: np.ndarray) -> Any:
     """An image has one bound for all its pixels, so store it once."""
-    return bounds.flat[0].item() if np.all(bounds == bounds.flat[0]) else bounds.tolist()
+    if not bounds.size:
+        return 0
+    if np.all(bounds == bounds.flat[0]):
+        bounds = np.asarray(bounds.flat[0])
+    # JSON has no infinity.
+    return np.where(np.isinf(bounds), bounds.astype(str), bounds.astype(object)).tolist()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.distributions.base import Distribution
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
 
@@ -25,6 +26,11 @@ class Categorical(Distribution):
 
     def __init__(self, n_categories: int | np.ndarray, shape: Sequence[int] = ()) -> None:
         self.shape = tuple(shape)
+        if np.shape(n_categories) not in ((), self.shape) or np.min(n_categories) < 1:
+            raise UsageError(
+                "Categorical.n_categories must be a number of at least 1, or an array of such "
+                f"numbers with the shape {self.shape}, but is {n_categories!r}."
+            )
         self._width = int(np.max(n_categories))
         sizes = np.broadcast_to(n_categories, self.shape)
         self._is_possible = np.greater.outer(sizes, np.arange(self._width))

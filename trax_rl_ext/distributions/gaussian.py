@@ -146,7 +146,7 @@ class Gaussian(Distribution):
         elif self._learn_std in ("free", "log"):
             log_std = math.log(self._std) + rest
         else:
-            log_std = jnp.broadcast_to(jnp.log(jax.nn.softplus(rest + self._std)), mean.shape)
+            log_std = jnp.broadcast_to(_log_softplus(rest + self._std), mean.shape)
         if self._log_std_limits is not None:
             log_std = jnp.clip(log_std, *self._log_std_limits)
         if self._mean_activation is not None:
@@ -176,6 +176,12 @@ class Gaussian(Distribution):
                 f"Gaussian.{name} must be one number or have the actions' shape, {self.shape}, "
                 f"but is {value!r}."
             ) from None
+
+
+def _log_softplus(x: Array) -> Array:
+    # Far below zero, softplus rounds to 0, whose logarithm has no gradient. There it is exp(x).
+    is_tiny = x < -20
+    return jnp.where(is_tiny, x, jnp.log(jax.nn.softplus(jnp.where(is_tiny, 0, x))))
 
 
 def _like(array: Array, per_dimension: np.ndarray) -> Array:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from trax_rl_ext import shapes, spaces
+from trax_rl_ext.checks import Size, check
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.diagnostics import explain_tracing
 from trax_rl_ext.shapes import Array, Tree
@@ -34,6 +35,7 @@ class JaxEnv(Protocol):
 def check_jax_env(env: JaxEnv) -> None:
     """Traces one reset and one step, and raises `UsageError` if they break the protocol."""
     name = type(env).__name__
+    check(f"{name}.max_steps", env.max_steps, Size | None)
     if not isinstance(env.observation_space, gymnasium.spaces.Box | gymnasium.spaces.Discrete):
         raise UsageError(
             f"{name}.observation_space must be a Box or Discrete in a JAX environment."

@@ -1,22 +1,27 @@
-"""Makes a Gymnasium environment from its id, with errors that name the fix."""
+"""Makes environments from ids and functions, with errors that name the fix."""
 
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 
 from trax_rl_ext.errors import UsageError, suggestion
 
+Env = gymnasium.Env[Any, Any]
+
 _EXTRAS = ("box2d", "mujoco")
+_WRONG_ARGUMENTS = re.compile("unexpected keyword argument|missing .*required")
 
 
-def make_registered(env_id: str, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+def make_registered(env_id: str, **kwargs: Any) -> Env:
     """Returns `gymnasium.make(env_id, **kwargs)`, or raises `UsageError`."""
     try:
         return gymnasium.make(env_id, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         entry_point = str(getattr(gymnasium.registry.get(env_id), "entry_point", ""))
         extra = next((extra for extra in _EXTRAS if extra in entry_point), None)
-        advice = f"Run: pip install 'trax_rl_ext[{extra}]'" if extra else str(error)
+        advice = f"Run: pip install 'gymnasium[{extra}]'" if extra else str(error)
         raise UsageError(f"{env_id} needs a package that is not installed. {advice}") from error
     except gymnasium.error.NameNotFound as error:
         advice = suggestion(env_id.rpartition(":")[2], gymnasium.registry) or (
@@ -26,7 +31,36 @@ def make_registered(env_id: str, **kwargs: Any) -> gymnasium.Env[Any, Any]:
     except (gymnasium.error.Error, ImportError) as error:
         raise UsageError(f"Cannot make the environment {env_id!r}: {error}") from error
     except TypeError as error:
-        if "unexpected keyword argument" not in str(error):
-            raise
+        _explain_arguments(error, f"RLTask.env_kwargs do not suit {env_id}")
+        raise
+
+
+def make_by_calling(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+    """Returns `function(**kwargs)`, or raises `UsageError` if it needs other arguments."""
+    try:
+        return function(**kwargs)
+    except TypeError as error:
+        _explain_arguments(error, "RLTask.env_kwargs do not suit the function in RLTask.env")
+        raise
+
+
+def apply_wrapper(wrapper: Callable[..., Any], env: Env) -> Env:
+    """Returns `wrapper(env)`, or raises `UsageError`."""
+    try:
+        wrapped = wrapper(env)
+    except TypeError as error:
+        _explain_arguments(
+            error,
+            "Each of RLTask.wrappers gets only the environment, so bind its other arguments with "
+            "functools.partial or gin",
+        )
+        raise
+    if not isinstance(wrapped, gymnasium.Env):
+        raise UsageError(f"{wrapper!r} in RLTask.wrappers returned no environment.")
+    return wrapped
+
+
+def _explain_arguments(error: TypeError, advice: str) -> None:
+    if _WRONG_ARGUMENTS.search(str(error)):
         cause = str(error).partition(" was raised from")[0]
-        raise UsageError(f"{env_id} does not take these RLTask.env_kwargs: {cause}") from error
+        raise UsageError(f"{advice}: {cause}") from error

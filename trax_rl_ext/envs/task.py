@@ -13,10 +13,8 @@ from trax_rl_ext import spaces
 from trax_rl_ext.checks import Fraction, Size, checked
 from trax_rl_ext.envs.classic_control import TWINS
 from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv, check_jax_env
-from trax_rl_ext.envs.making import make_registered
+from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
 from trax_rl_ext.errors import UsageError
-
-Env = gymnasium.Env[Any, Any]
 
 _logger = logging.getLogger(__name__)
 
@@ -63,7 +61,7 @@ class RLTask:
         """The arguments that this task was made with."""
         _check_settings(env, env_kwargs, wrappers)
 
-        made = self._make_unwrapped()
+        made = self._first_made = self._make_unwrapped()
         self._own_jax_env = made if _is_jax_env(made) else None
         if self._own_jax_env is not None:
             spaces.check_spaces(made.observation_space, made.action_space)
@@ -83,7 +81,15 @@ class RLTask:
 
     def make_env(self) -> Env:
         """Returns a new Gymnasium environment, with the wrappers and the time limit."""
-        return self._wrap(self._own_jax_env or self._make_unwrapped())
+        if self._own_jax_env is not None:
+            return self._wrap(self._own_jax_env)
+        made = self._make_unwrapped()
+        if self.n_envs > 1 and made.unwrapped is self._first_made.unwrapped:
+            raise UsageError(
+                "The function in RLTask.env returns the same environment each time, so its copies "
+                "would disturb each other. Make a new one in each call, or pass the environment."
+            )
+        return self._wrap(made)
 
     def _make_unwrapped(self) -> Any:
         env, kwargs = self.settings["env"], self.settings["env_kwargs"]
@@ -93,7 +99,7 @@ class RLTask:
             return env
         if isinstance(env, gymnasium.Env):
             return _copy(env)
-        made = env(**kwargs) if callable(env) else env
+        made = make_by_calling(env, kwargs) if callable(env) else env
         if not (isinstance(made, gymnasium.Env) or _is_jax_env(made)):
             raise UsageError(
                 "RLTask.env must be a Gymnasium id, one Gymnasium environment (RLTask.n_envs "
@@ -108,11 +114,9 @@ class RLTask:
             limit = limit or env.max_steps
             env = GymnasiumAdapter(env)
         if limit is not None:
-            env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), limit)
+            env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), int(limit))
         for wrapper in self.settings["wrappers"]:
-            env = wrapper(env)
-            if not isinstance(env, gymnasium.Env):
-                raise UsageError(f"{wrapper!r} in RLTask.wrappers returned no environment.")
+            env = apply_wrapper(wrapper, env)
         return env
 
     def _choose_jax_env(self) -> JaxEnv | None:

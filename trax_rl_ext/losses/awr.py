@@ -1,8 +1,9 @@
 """Advantage-weighted regression (Peng et al. 2019): its weights, their statistics and its loss."""
 
 import math
+import numbers
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -45,16 +46,22 @@ def awr_weights(
 @checked
 def AWRWeights(beta: Positive, w_max: Positive, thresholds: Thresholds | None = None) -> tl.Layer:
     """Maps (advantages, mask) to `awr_weights`, [B, T]."""
-    for step in thresholds or ():
-        if not isinstance(step, Sequence) or len(step) != 3 or not 0 <= step[0] <= 100:
-            raise UsageError(
-                "Each of AWR's thresholds must be (percentile from 0 to 100, weight, least "
-                f"advantage or None), but one is {step!r}."
-            )
-    return tl.Fn(
-        "AWRWeights",
-        lambda advantages, mask: awr_weights(advantages, beta, thresholds, w_max, mask),
+    if thresholds and not (isinstance(thresholds, Sequence) and all(map(_is_step, thresholds))):
+        raise UsageError(
+            "AWR's thresholds must be a list of (percentile from 0 to 100, weight, least "
+            f"advantage or None), but are {thresholds!r}."
+        )
+    weigh = tl.Fn(
+        "Weigh", lambda advantages, mask: awr_weights(advantages, beta, thresholds, w_max, mask)
     )
+    return tl.Serial(tl.ClearPadding(2, same_shape=True), weigh, name="AWRWeights")
+
+
+def _is_step(step: Any) -> bool:
+    match step:
+        case [numbers.Real(), numbers.Real(), numbers.Real() | None]:
+            return 0 <= step[0] <= 100
+    return False
 
 
 @checked
@@ -63,7 +70,6 @@ def AWRWeight(
 ) -> tl.Layer:
     """Maps (advantages, mask) to a statistic of the weights that `AWRLoss` gives them."""
     return tl.Serial(
-        tl.ClearPadding(2, same_shape=True),
         tl.Select([0, 1, 1]),
         AWRWeights(beta, w_max, thresholds),
         _STATISTICS[statistic](),

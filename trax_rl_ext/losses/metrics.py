@@ -72,7 +72,10 @@ def ExplainedVariance() -> tl.Layer:
     def explained(values: Array, returns: Array, mask: Array) -> Array:
         total = tl.masked_variance(returns, mask)
         left = tl.masked_variance(returns - values, mask)
-        return jnp.where(total > 0, 1 - left / jnp.where(total > 0, total, 1), 0)
+        # The mean of equal numbers is rounded, so their variance is tiny rather than 0.
+        first = jnp.ravel(returns)[jnp.argmax(mask != 0)]
+        varies = (total > 0) & jnp.any((mask != 0) & (returns != first))
+        return jnp.where(varies, 1 - left / jnp.where(varies, total, 1), 0)
 
     return tl.Serial(
         tl.ClearPadding(3, same_shape=True), tl.Fn("Explained", explained), name="ExplainedVariance"

@@ -1,6 +1,7 @@
 """Settings that are a layer, or a function that makes one, and how gin names layers."""
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +34,16 @@ def build_layer(setting: str, source: LayerSource, **arguments: Any) -> tl.Layer
             raise UsageError(
                 f"{setting} must take ({', '.join(arguments)}), but takes {signature}."
             ) from None
-        made = source(*by_position, **by_name)
+        try:
+            made = source(*by_position, **by_name)
+        except TypeError as error:
+            # Gin may supply the other arguments, so only the call can show that one is missing.
+            if not re.search("missing .*required", str(error)):
+                raise
+            raise UsageError(
+                f"{setting} must be a layer, or a function of ({', '.join(arguments)}) that "
+                f"returns one, but calling it failed: {error}"
+            ) from error
     if isinstance(made, list | tuple):
         return tl.Serial(made)
     if not isinstance(made, tl.Layer):

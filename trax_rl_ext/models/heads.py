@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, Positive, checked
 from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.recipes import shipped
@@ -92,6 +93,11 @@ def PolicyAndValue(
 
     With `joint`, both tops read one body. Otherwise `body` is called once for each.
     """
+    if not joint and body is not None and (isinstance(body, tl.Layer) or not callable(body)):
+        raise UsageError(
+            "With PolicyAndValue.joint = False, body must be a function (in gin: @name, without "
+            "brackets). A layer that is already made would be shared by policy and value."
+        )
 
     def trunk(normalizer: LayerSource | None, has_body: bool) -> list[tl.Layer]:
         return _trunk("PolicyAndValue", normalizer, body if has_body else None, None)

@@ -13,7 +13,7 @@ import numpy as np
 
 from trax_rl_ext import distributions, engine, models, shapes, spaces
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Seed, Size, check, checked
+from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
