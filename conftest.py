@@ -12,3 +12,15 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 @pytest.fixture(autouse=True)
 def _clear_gin() -> None:
     gin.clear_config()
+
+
+@pytest.fixture(autouse=True)
+def _compile_quickly(request: pytest.FixtureRequest) -> None:
+    """Short tests spend their time compiling, which takes a third as long without optimising."""
+    jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _share_compiled_programs(tmp_path_factory: pytest.TempPathFactory) -> None:
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,108 @@
+"""All trainers, and one way to give any of them the settings that they name differently."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import trax_rl_ext as rl
+from trax_rl_ext import layers as tl
+from trax_rl_ext import trainers
+
+VPG = trainers.PolicyGradientTrainer
+SEPARATE = [trainers.A2CTrainer, trainers.PPOTrainer, trainers.AWRTrainer]
+JOINT = [trainers.A2CJointTrainer, trainers.PPOJointTrainer, trainers.AWRJointTrainer]
+WITH_CRITIC = [*SEPARATE, *JOINT]
+TRAINERS = [VPG, *WITH_CRITIC]
+# Trainers of one family differ only in their loss.
+FAMILIES = [VPG, trainers.PPOTrainer, trainers.AWRJointTrainer]
+
+_PER_UPDATE = ("optimizer", "lr_schedule", "batch_size", "train_steps_per_epoch")
+_EVALS = ("evals_per_epoch", "eval_steps")
+
+
+def for_each(classes):
+    """Runs a test once for each trainer, which it receives as `cls`."""
+    return pytest.mark.parametrize("cls", classes, ids=lambda cls: cls.__name__[: -len("Trainer")])
+
+
+def is_joint(cls):
+    return issubclass(cls, trainers.ActorCriticJointTrainer)
+
+
+def is_separate(cls):
+    return issubclass(cls, trainers.ActorCriticTrainer)
+
+
+def policy_update(cls):
+    """Returns the name of the update that trains the policy."""
+    return "joint" if is_joint(cls) else "policy"
+
+
+def updates(cls):
+    return ["value", "policy"] if is_separate(cls) else [policy_update(cls)]
+
+
+def make(cls, task, body=None, **settings):
+    """Makes a trainer whose networks are linear, or heads on `body()`.
+
+    `batch_size`, `evals_per_epoch` and the like apply to each of its updates.
+    """
+    policy, value, joint = (
+        functools.partial(model, body=body)
+        for model in (rl.models.Policy, rl.models.Value, rl.models.PolicyAndValue)
+    )
+    if is_separate(cls):
+        named = {"policy_model": policy, "value_model": value}
+    else:
+        named = {"joint_model": joint} if is_joint(cls) else {"model_fn": policy}
+    for name, setting in settings.items():
+        if is_separate(cls) and name in (*_PER_UPDATE, *_EVALS):
+            named |= {f"policy_{name}": setting, f"value_{name}": setting}
+        elif is_joint(cls) and name in _EVALS:
+            named[f"supervised_{name}"] = setting
+        elif is_joint(cls) and name == "advantage_normalization":
+            named["normalize_advantages"] = setting
+        else:
+            named[name] = setting
+    return cls(task, **named)
+
+
+def make_small(cls, task=None, **settings):
+    """Makes a trainer with short epochs, on CartPole unless a task is given."""
+    small = {"n_interactions_per_epoch": 64, "batch_size": 16, "train_steps_per_epoch": 3}
+    task = task or rl.RLTask("CartPole-v1", n_envs=4, max_steps=12)
+    return make(cls, task, **small | {"n_eval_episodes": 2} | settings)
+
+
+def train(trainer, n_epochs=1, **options):
+    trainer.run(n_epochs, show_progress=False, **options)
+    return trainer
+
+
+def latest(trainer, tag):
+    return trainer.history[tag][-1][1]
+
+
+def have_same_weights(first, second):
+    """Whether all weights of the first trainer are exactly those of the second."""
+    ours, theirs = first.weights, second.weights
+    equal = jax.tree.map(np.array_equal, ours, {path: theirs[path] for path in ours})
+    return all(jax.tree.leaves(equal))
+
+
+class Spy:
+    """A metric that keeps the fields which it is shown, one dictionary for each batch."""
+
+    def __init__(self, *names):
+        self.batches = []
+
+        def keep(*arrays):
+            self.batches.append(dict(zip(names, map(np.array, arrays), strict=True)))
+
+        def forward(arrays):
+            jax.debug.callback(keep, *(arrays if len(names) > 1 else [arrays]), ordered=True)
+            return 0.0
+
+        self.layer = tl.Serial(tl.Select(names), tl.PureLayer(forward, n_in=len(names)))
