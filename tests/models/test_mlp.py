@@ -66,7 +66,7 @@ def test_default_networks_start_orthogonal_with_a_gain_for_each_layer(build, gai
         assert_close(kernel.T @ kernel / gain**2, np.eye(kernel.shape[1]))
 
 
-def test_default_networks_have_two_tanh_layers_of_64():
+def test_default_networks_have_two_layers_of_64():
     body = [(4, 64), (64, 64)]
     assert shapes_of(models.MLPPolicy(Categorical(5))) == ((2, 3, 5), [*body, (64, 5)])
     assert shapes_of(models.MLPValue()) == ((2, 3, 1), [*body, (64, 1)])
@@ -74,14 +74,14 @@ def test_default_networks_have_two_tanh_layers_of_64():
         ((2, 3, 5), (2, 3, 1)),
         [*body, (64, 5), *body, (64, 1)],
     )
-    assert str(models.MLPValue()).count("Tanh") == 2
+    assert str(models.MLPPolicy(Categorical(5))).count("Tanh") == 2
 
 
 def test_gin_names_activations_and_leaves_default_networks_to_their_own_bindings():
     gin.parse_config(["MLP.layer_widths = [7]", "MLPValue.activation_fn = [@Elu, @Relu]"])
     assert names(models.MLP()) == "Flatten Dense_7"
     (body,) = models.MLPValue().sublayers[0].sublayers
-    assert names(body) == "Flatten Dense_64 Elu Dense_64 Relu"
+    assert names(body) == "Flatten Dense_64 LayerNorm Elu Dense_64 LayerNorm Relu"
 
 
 def test_a_description_rebuilds_a_default_network():

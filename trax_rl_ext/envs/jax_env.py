@@ -10,7 +10,7 @@ import numpy as np
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.checks import Size, check
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.layers.diagnostics import explain_tracing
+from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.shapes import Array, Tree
 
 
@@ -52,7 +52,7 @@ def check_jax_env(env: JaxEnv) -> None:
         )
     except Exception as error:
         raise UsageError(
-            f"{name} is no valid JAX environment: {explain_tracing(error) or error}\nreset(key) "
+            f"{name} is no valid JAX environment: {explain(error)}\nreset(key) "
             "must return (state, observation), and step(state, action, key) must return (state, "
             "observation, reward, terminated)."
         ) from error

@@ -60,28 +60,28 @@ def blamed_on(layer: Layer, inputs: Any) -> Iterator[None]:
         raise
     except Exception as error:
         raise LayerError(
-            f"Layer {layer.name} failed: {_explain(layer, error)}\n"
+            f"Layer {layer.name} failed: {_cause(layer, error)}\n"
             f"  created at {layer.creation_site}\n"
             f"  given {shapes.describe(inputs)}"
         ) from error
 
 
-def explain_tracing(error: Exception) -> str | None:
-    """Returns advice if `error` came from host code that met a traced array."""
+def explain(error: Exception) -> str:
+    """Returns what went wrong in a user's traced code, with advice if it was host code."""
+    if isinstance(error, UsageError):
+        return str(error)
     if not isinstance(error, _TRACING_ERRORS):
-        return None
+        return f"{type(error).__name__}: {error}"
     return (
         f"it runs host code on a traced array ({type(error).__name__}). Use jax.numpy instead of "
         "numpy, jnp.where instead of `if` or a boolean index, and no float() or .item()."
     )
 
 
-def _explain(layer: Layer, error: Exception) -> str:
+def _cause(layer: Layer, error: Exception) -> str:
     if layer.lacks_variables():
         return (
             f"it has no weights or state yet ({error}). Call init(signature) on the outermost "
             "layer. A layer called from another one must be listed in that one's self._sublayers."
         )
-    if isinstance(error, UsageError):
-        return str(error)
-    return explain_tracing(error) or f"{type(error).__name__}: {error}"
+    return explain(error)

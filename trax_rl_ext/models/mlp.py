@@ -78,10 +78,14 @@ def MLPPolicy(
 @gin.configurable
 def MLPValue(
     layer_widths: Sequence[int] = (64, 64),
-    activation_fn: Activations = tl.Tanh,
-    layer_norm: bool = False,
+    activation_fn: Activations = tl.Elu,
+    layer_norm: bool = True,
 ) -> tl.Layer:
-    """A `Value` on an orthogonally initialised `MLP`."""
+    """A `Value` on an orthogonally initialised `MLP`.
+
+    The defaults suit returns of any size: `Tanh` saturates on large ones, and `Relu` behind a
+    layer norm learns nothing from an observation of zeros.
+    """
     return Value(_body(layer_widths, activation_fn, layer_norm), head_initializer=_VALUE_HEAD)
 
 
@@ -89,8 +93,8 @@ def MLPValue(
 def MLPPolicyAndValue(
     policy_distribution: Distribution,
     layer_widths: Sequence[int] = (64, 64),
-    activation_fn: Activations = tl.Tanh,
-    layer_norm: bool = False,
+    activation_fn: Activations = tl.Elu,
+    layer_norm: bool = True,
     joint: bool = True,
 ) -> tl.Layer:
     """A `PolicyAndValue` on an orthogonally initialised `MLP`, or on two unless `joint`."""

@@ -34,7 +34,8 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer):
     policy_eval_steps: Size = 1
     """On how many batches each time."""
 
-    value_model: LayerSource = models.MLPValue
+    value_model: LayerSource | None = None
+    """None means `MLPValue`, or with `n_shared_layers` a `Value` on the policy's first layers."""
     value_optimizer: OptimizerSource = optimizers.Adam
     value_lr_schedule: ScheduleSource = None
     value_batch_size: Size | None = 128
@@ -51,8 +52,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer):
         policy_model = models.build_layer(
             "policy_model", self.policy_model, policy_distribution=self._policy_dist
         )
-        value_model = models.build_layer("value_model", self.value_model)
-        value_model = _share_first_layers(policy_model, value_model, self.n_shared_layers)
+        value_model = _value_model(self.value_model, policy_model, self.n_shared_layers)
         width = self._policy_dist.n_inputs
         policy = self._network(NETWORK_NAME, "policy_model", policy_model, (width,))
         value = self._network("value", "value_model", value_model, (1,))
@@ -113,10 +113,13 @@ class AdvantageBasedActorCriticTrainer(ActorCriticTrainer, AdvantageBasedPolicyT
     """An actor-critic whose subclass sets `on_policy` and defines `policy_loss_given_log_probs`."""
 
 
-def _share_first_layers(policy: tl.Layer, value: tl.Layer, n_shared: int) -> tl.Layer:
-    """Returns `value`, with its first layers replaced by those of `policy`."""
+def _value_model(source: LayerSource | None, policy: tl.Layer, n_shared: int) -> tl.Layer:
+    """Builds the value model, with its first layers replaced by those of `policy`."""
     if n_shared == 0:
-        return value
+        return models.build_layer("value_model", source or models.MLPValue)
+    if source is None:
+        source = tl.Serial(policy.sublayers[:-1][:n_shared], models.Value(), name="Critic")
+    value = models.build_layer("value_model", source)
     n_alike = 0
     if isinstance(policy, tl.Serial) and isinstance(value, tl.Serial):
         for ours, theirs in zip(policy.sublayers[:-1], value.sublayers[:-1], strict=False):

@@ -50,8 +50,6 @@ class PPOTrainer(_PPO, AdvantageBasedActorCriticTrainer):
 class PPOJointTrainer(_PPO, ActorCriticJointTrainer):
     """PPO on one network, whose loss also has the critic's squared error."""
 
-    train_steps_per_epoch: Count = 32
-
     @property
     def joint_loss(self) -> tl.Layer:
         return losses.PPOJointLoss(

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
 import gin
+import jax
+import jax.numpy as jnp
 
 from trax_rl_ext import lr_schedules
 from trax_rl_ext.checks import check
 from trax_rl_ext.engine import GradientStep
 from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.optimizers import Optimizer
 
 _Class = TypeVar("_Class", bound=type)
@@ -68,6 +71,10 @@ def gradient_step(
             f"{prefix}lr_schedule must be a schedule such as lr_schedules.constant(1e-3), but "
             f"gives {schedule!r}. For a constant rate, set the optimiser's learning_rate."
         )
+    try:
+        jax.eval_shape(schedule, jnp.zeros((), jnp.int32))
+    except Exception as error:
+        raise UsageError(f"{prefix}lr_schedule failed: {explain(error)}") from error
     return GradientStep(name, made, schedule, shared_paths)
 
 

@@ -12,7 +12,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import cut_into_windows, join_windows
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
-from trax_rl_ext.layers.diagnostics import explain_tracing
+from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers.hooks import EnvInfo, TimeStepBatch
 from trax_rl_ext.trajectory import Trajectory
@@ -76,8 +76,7 @@ class Windows(NamedTuple):
         except UsageError:
             raise
         except Exception as error:
-            cause = explain_tracing(error) or f"{type(error).__name__}: {error}"
-            raise UsageError(f"{label} failed: {cause}") from error
+            raise UsageError(f"{label} failed: {explain(error)}") from error
         leading = (len(self.values), self.length)
         for array in jax.tree.leaves(result):
             if jnp.ndim(array) < 2 or len(array) != leading[0] or array.shape[1] < leading[1]:
