@@ -1,5 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import logging
+
 import gin
 import jax
 import pytest
@@ -10,8 +12,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(autouse=True)
-def _clear_gin() -> None:
+def _undo_the_command_line() -> None:
     gin.clear_config()
+    logger = logging.getLogger("trax_rl_ext")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(autouse=True)

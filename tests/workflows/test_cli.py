@@ -1,0 +1,200 @@
+"""The command line, and gin files as people write them."""
+
+import functools
+import json
+import subprocess
+import sys
+import time
+
+import gin
+import pytest
+
+import trax_rl_ext as rl
+from tests.trainers import catalog
+from trax_rl_ext import cli, workflows
+
+SMALL = """\
+train_rl.trainer = @PPOTrainer
+train_rl.n_epochs = 2
+RLTask.env = 'CartPole-v1'
+RLTask.n_envs = 4
+PPOTrainer.n_interactions_per_epoch = 64
+PPOTrainer.n_eval_episodes = 1
+PPOTrainer.policy_model = @Policy
+PPOTrainer.value_model = @Value
+PPOTrainer.policy_optimizer = @policy/Adam
+RATE = 0.01
+policy/Adam.learning_rate = %RATE
+"""
+TRAIN = ["train", "--config_file=small.gin", "--output_dir=run"]
+
+
+@pytest.fixture(autouse=True)
+def _work_beside_a_config(tmp_path, monkeypatch):
+    (tmp_path / "small.gin").write_text(SMALL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def summary(folder="run"):
+    with open(f"{folder}/summary.json") as file:
+        return json.load(file)
+
+
+def digest(folder="run"):
+    return summary(folder)["weights_sha256"]
+
+
+def test_training_resumes_to_a_larger_budget_and_its_config_repeats_it(capsys):
+    assert cli.main(TRAIN) == 0
+    assert "compiled JAX twin" in capsys.readouterr().err
+    first = digest()
+    assert cli.main(TRAIN) == 0
+    assert (digest(), summary()["status"]) == (first, "finished")
+    assert cli.main([*TRAIN, "--config", "train_rl.n_epochs = 4"]) == 0
+    assert "Resuming run at 128" in capsys.readouterr().err
+
+    assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=again"]) == 0
+    assert digest("again") == digest() != first
+    assert "no effect" not in capsys.readouterr().err
+    # Defaults are in it too.
+    assert gin.query_parameter("PPOTrainer.epsilon") == 0.2
+    assert gin.query_parameter("td_lambda.lambda_") == 0.95
+
+
+def test_the_config_of_a_run_from_python_repeats_it():
+    adam = functools.partial(rl.optimizers.Adam, learning_rate=0.03)
+    catalog.train(catalog.make_small(catalog.VPG, optimizer=adam, output_dir="run", seed=7), 2)
+    repeat = ["train", "--config_file=run/config.gin", "--output_dir=again", "--seed=7"]
+    assert cli.main(repeat) == 0
+    assert digest("again") == digest()
+
+
+def test_the_config_of_a_run_with_a_python_object_is_not_repeated_without_it(capsys):
+    adam = rl.optimizers.Adam(0.03)
+    catalog.train(catalog.make_small(catalog.VPG, optimizer=adam, output_dir="run"))
+    assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=again"]) == 1
+    assert "optimizer" in capsys.readouterr().err
+
+
+def test_each_of_several_seeds_is_the_run_that_it_would_be_alone(tmp_path, capsys):
+    assert cli.main([*TRAIN, "--seed=3", "--n_seeds=2"]) == 0
+    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["seed_3", "seed_4"]
+    assert cli.main([*TRAIN, "--seed=4", "--output_dir=alone"]) == 0
+    assert digest("alone") == digest("run/seed_4") != digest("run/seed_3")
+    assert cli.main(TRAIN) == 1
+    assert "holds several seeds" in capsys.readouterr().err
+
+
+def test_a_config_brings_the_users_environment_wrapper_and_loss(tmp_path):
+    (tmp_path / "my_lab.py").write_text(
+        "import gin, gymnasium\n"
+        "from trax_rl_ext import layers as tl\n"
+        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:PendulumEnv')\n"
+        "@gin.configurable\n"
+        "def pay(env, amount): return gymnasium.wrappers.TransformReward(env, lambda _: amount)\n"
+        "@gin.configurable\n"
+        "def Calm(): return tl.Fn('Calm', lambda greedy_actions: greedy_actions**2)\n"
+    )
+    (tmp_path / "mine.gin").write_text(
+        "import my_lab\n"
+        "include 'small.gin'\n"
+        "RLTask.env = 'my_lab:Mine-v0'\n"
+        "RLTask.env_kwargs = {'g': 3.0}\n"
+        "RLTask.max_steps = 5\n"
+        "RLTask.wrappers = [@pay]\n"
+        "pay.amount = 2.0\n"
+        "PPOTrainer.extra_losses = {'policy/calm': @Calm()}\n"
+    )
+    assert cli.main(["train", "--config_file=mine.gin", "--output_dir=run"]) == 0
+    assert (summary()["backend"], summary()["eval_return"]) == ("gymnasium", 10)
+    assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["metrics/calm"] > 0
+    assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=again"]) == 0
+    assert digest("again") == digest()
+
+
+def test_sigterm_saves_and_ends_the_binary(tmp_path):
+    command = [sys.executable, "-m", "trax_rl_ext.rl_trainer", *TRAIN[1:]]
+    reports = tmp_path / "run/metrics.jsonl"
+    with subprocess.Popen([*command, "--config=train_rl.n_epochs = 1e9"]) as process:
+        while process.poll() is None and not (reports.exists() and reports.stat().st_size):
+            time.sleep(0.1)
+        process.terminate()
+    assert process.returncode == -15
+    assert summary()["status"] == "interrupted"
+    assert (tmp_path / f"run/checkpoints/{summary()['n_epochs']}").is_dir()
+
+
+def test_check_prints_networks_and_losses_and_reports_an_idle_binding(tmp_path, capsys):
+    assert cli.main(["check", "--config_file=small.gin", "--config=AWRTrainer.beta = 2"]) == 0
+    output = capsys.readouterr()
+    for part in ("Update 'value'", "10 weights", "Dense_2", "PPOLoss", "clip_fraction"):
+        assert part in output.out
+    assert "no effect on this run: AWRTrainer.beta." in output.err
+    assert [path.name for path in tmp_path.iterdir()] == ["small.gin"]
+
+
+def test_a_file_saved_on_windows_reads_as_a_clean_one(tmp_path):
+    (tmp_path / "windows.gin").write_text(f"# é\n{SMALL}", encoding="utf-8-sig", newline="\r\n")
+    workflows.load_config(["small.gin"])
+    clean = gin.config_str()
+    workflows.load_config(["windows.gin"])
+    assert gin.config_str() == clean
+
+
+def test_list_has_a_line_for_each_shipped_config(capsys):
+    assert cli.main(["list"]) == 0
+    lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert list(lines) == list(workflows.shipped_configs())
+    assert lines["ppo_cartpole"].startswith("PPO on CartPole")
+    assert "bench/ppo_cartpole" in lines
+
+
+@pytest.mark.parametrize("name", workflows.shipped_configs())
+def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
+    assert cli.main(["check", f"--config_file={name}"]) == 0
+    assert "no effect" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--config_file=ppo_cartpol", "Did you mean 'ppo_cartpole'"),
+        ("--config=RLTask.env = 'CartPol-v1'", "CartPole"),
+        ("--config=RLTask.env = 'no_such_module:X-v0'", "no_such_module"),
+        ("--config=RLTask.env = CartPole-v1", "text needs quotes"),
+        ("--config=RLTask.gamma = 1.5", "gamma must be a number from 0 to 1"),
+        ("--config=RLTask.env_kwargs = {'wings': 2}", "wings"),
+        ("--config=PPOTrainer.epsilom = 0.1", "Did you mean 'epsilon'"),
+        ("--config=PPOTrainr.epsilon = 0.1", "Did you mean 'PPOTrainer'"),
+        ("--config=train_rl.trainer = @PPO", "No configurable matching"),
+        ("--config=train_rl.trainer = 'PPOTrainer'", "in gin: @name"),
+        ("--config=train_rl.trainer = @PPOTrainer()", "task"),
+        ("--config=train_rl.trainer = None", "No trainer is configured"),
+        ("--config=train_rl.n_epochs = None", "needs a budget"),
+        ("--config=PPOTrainer.epsilon = %EPSILON", "The macro %EPSILON has no value"),
+        ("--config=PPOTrainer.policy_lr_schedule = @linear_decay", "linear_decay.max_value"),
+        ("--config=PPOTrainer.n_replay_epochs = 2", "on-policy"),
+        ("--config=include 'missing.gin'", "missing.gin"),
+        ("--config=import no_such_module", "no_such_module"),
+        ("--seed=-1", "--seed must be"),
+        ("--n_seeds=two", "--n_seeds"),
+        ("--output_dir=", "needs --output_dir"),
+        ("--output_dir=small.gin/run", "Cannot write"),
+        ("--outptu_dir=run", "Did you mean: output_dir"),
+        ("ppo_cartpole", "A config goes after --config_file="),
+    ],
+)
+def test_a_mistake_gets_a_few_lines_and_writes_nothing(argument, message, tmp_path, capsys):
+    assert cli.main([*TRAIN, argument]) != 0
+    error = capsys.readouterr().err
+    assert message in error
+    assert len(error.splitlines()) <= 6
+    assert [path.name for path in tmp_path.iterdir()] == ["small.gin"]
+
+
+def test_an_unknown_command_gets_the_nearest_and_help_lists_the_flags(capsys):
+    assert cli.main(["trian"]) == 1
+    assert "Did you mean 'train'" in capsys.readouterr().err
+    assert cli.main(["--help"]) == 0
+    assert "--n_seeds" in capsys.readouterr().out
