@@ -96,13 +96,18 @@ class Spy:
     """A metric that keeps the fields which it is shown, one dictionary for each batch."""
 
     def __init__(self, *names):
-        self.batches = []
+        self._seen = []
 
         def keep(*arrays):
-            self.batches.append(dict(zip(names, map(np.array, arrays), strict=True)))
+            self._seen.append(dict(zip(names, map(np.array, arrays), strict=True)))
 
         def forward(arrays):
             jax.debug.callback(keep, *(arrays if len(names) > 1 else [arrays]), ordered=True)
             return 0.0
 
         self.layer = tl.Serial(tl.Select(names), tl.PureLayer(forward, n_in=len(names)))
+
+    @property
+    def batches(self):
+        """All but the batch of zeros with which a trainer checks its terms."""
+        return self._seen[1:]

@@ -53,7 +53,8 @@ def test_metrics_and_a_loss_with_a_zero_coefficient_change_no_weight(cls):
 def test_a_term_trains_its_own_weights_in_the_value_update(cls):
     predictor = tl.Serial(
         tl.Select(["observations", "rewards"]),
-        tl.Parallel([tl.OneHot(len(probes.ROOMS)), tl.Dense(1)]),
+        tl.OneHot(len(probes.ROOMS)),
+        tl.Dense(1),
         tl.Fn("Error", lambda predicted, rewards: (predicted[..., 0] - jnp.abs(rewards)) ** 2),
     )
     trainer = make_small(

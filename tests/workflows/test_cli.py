@@ -169,7 +169,7 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
         ("--config=PPOTrainr.epsilon = 0.1", "Did you mean 'PPOTrainer'"),
         ("--config=train_rl.trainer = @PPO", "No configurable matching"),
         ("--config=train_rl.trainer = 'PPOTrainer'", "in gin: @name"),
-        ("--config=train_rl.trainer = @PPOTrainer()", "task"),
+        ("--config=train_rl.trainer = @PPOTrainer()", "leave the brackets out"),
         ("--config=train_rl.trainer = None", "No trainer is configured"),
         ("--config=train_rl.n_epochs = None", "needs a budget"),
         ("--config=PPOTrainer.epsilon = %EPSILON", "The macro %EPSILON has no value"),

@@ -61,7 +61,8 @@ class Checkpoints:
     def save(self, epoch: int, facts: dict[str, Any], **items: Tree) -> None:
         """Writes a checkpoint, and removes all but the newest."""
         facts = {"format_version": FORMAT_VERSION, **facts, "arrays": {}}
-        with self._manager("write") as (ocp, manager):
+        advice = "Free some space or fix the permissions; earlier checkpoints are whole."
+        with self._orbax("write", advice) as ocp:
             parts = {}
             for item, tree in items.items():
                 arrays = {k: np.asarray(v) for k, v in named_arrays(jax.device_get(tree)).items()}
@@ -70,7 +71,12 @@ class Checkpoints:
                 parts[item] = ocp.args.StandardSave(
                     {str(number): array for number, array in enumerate(arrays.values())}
                 )
-            manager.save(epoch, args=ocp.args.Composite(facts=ocp.args.JsonSave(facts), **parts))
+            parts["facts"] = ocp.args.JsonSave(facts)
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=_N_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
+            )
+            with ocp.CheckpointManager(self._path.absolute(), options=options) as manager:
+                manager.save(epoch, args=ocp.args.Composite(**parts))
 
     def load(self, item: str) -> tuple[dict[str, Any], Arrays]:
         """Returns the facts of the newest checkpoint, and one of its items."""
@@ -80,39 +86,28 @@ class Checkpoints:
                 f"There is no checkpoint in {self._path.parent}. Give the output_dir of a run that "
                 "has saved one (with several seeds, one of its seed_K folders)."
             )
-        with self._manager("read") as (ocp, manager):
-            facts = manager.restore(epoch, ocp.args.Composite(facts=ocp.args.JsonRestore())).facts
+        folder = self._path.absolute() / str(epoch)
+        advice = "If the newest is damaged, delete its subfolder to use the one before."
+        with self._orbax("read", advice) as ocp:
+            with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
+                facts = reader.restore(folder / "facts")
             if facts["format_version"] > FORMAT_VERSION:
                 raise RunFolderError(
                     f"The checkpoints in {self._path} have format {facts['format_version']}, but "
                     f"this release reads up to {FORMAT_VERSION}. Upgrade trax_rl_ext."
                 )
-            stored = manager.restore(
-                epoch, ocp.args.Composite(**{item: ocp.args.StandardRestore()})
-            )[item]
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+                stored = reader.restore(folder / item)
             names = facts["arrays"][item]
             return facts, {name: np.asarray(stored[str(i)]) for i, name in enumerate(names)}
 
     @contextlib.contextmanager
-    def _manager(self, action: str) -> Iterator[tuple[Any, Any]]:
+    def _orbax(self, action: str, advice: str) -> Iterator[Any]:
         import orbax.checkpoint as ocp  # Slow to import, and a run without a folder never needs it.
 
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=_N_KEPT,
-            enable_async_checkpointing=False,
-            read_only=action == "read",
-            create=action == "write",
-            cleanup_tmp_directories=action == "write",
-        )
         try:
-            with ocp.CheckpointManager(self._path.absolute(), options=options) as manager:
-                yield ocp, manager
+            yield ocp
         except (OSError, ValueError, KeyError) as error:
-            advice = {
-                "write": "Free some space or fix the permissions; earlier checkpoints are whole.",
-                "read": "If the newest is damaged, delete its subfolder to use the one before.",
-            }
             raise RunFolderError(
-                f"Cannot {action} the checkpoints in {self._path}: {str(error)[:300]}\n"
-                f"{advice[action]}"
+                f"Cannot {action} the checkpoints in {self._path}: {str(error)[:300]}\n{advice}"
             ) from error

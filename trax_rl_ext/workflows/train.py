@@ -40,10 +40,9 @@ def train_rl(
             "No trainer is configured. Give --config_file, or bind one as in "
             "train_rl.trainer = @PPOTrainer."
         )
-    with _configuration_errors():
-        plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
-        task = RLTask()  # type: ignore[call-arg]  # Gin supplies the environment.
-        made = check("train_rl.trainer", trainer, Factory)(task, output_dir=output_dir, seed=seed)
+    plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
+    task = RLTask()  # type: ignore[call-arg]  # Gin supplies the environment.
+    made = check("train_rl.trainer", trainer, Factory)(task, output_dir=output_dir, seed=seed)
     if unused := unused_bindings():
         _logger.warning("These bindings have no effect on this run: %s.", ", ".join(unused))
     if not dry_run:
@@ -65,7 +64,7 @@ def train_seeds(output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1) -
         )
     for seed in range(first_seed, first_seed + n_seeds):
         folder = root if n_seeds == 1 else RunFolder(root.path / f"seed_{seed}")
-        with _configuration_errors(only_macros=True):
+        with _configuration_errors():
             train_rl(folder.path, seed)
         eval_return = folder.read_summary().get("eval_return")
         score = "" if eval_return is None else f" Greedy return: {eval_return:.5g}."
@@ -74,12 +73,12 @@ def train_seeds(output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1) -
 
 def check_config() -> str:
     """Validates the configuration, and returns a description of what it would train."""
-    with _configuration_errors(only_macros=True):
+    with _configuration_errors():
         return train_rl(None, dry_run=True).describe()
 
 
 @contextlib.contextmanager
-def _configuration_errors(only_macros: bool = False) -> Iterator[None]:
+def _configuration_errors() -> Iterator[None]:
     """Rewords Python's errors for a call that gin could not complete."""
     try:
         yield
@@ -89,8 +88,10 @@ def _configuration_errors(only_macros: bool = False) -> Iterator[None]:
             raise UsageError(
                 f"The macro %{found[1]} has no value. Bind it: {found[1]} = ..."
             ) from error
-        missing = re.search(r"missing (?:a|\d+) required .*?arguments?: '(\w+)'", message)
-        called = re.search(r"In call to configurable '(\w+)'", message)
-        if missing and called and not only_macros:
-            raise UsageError(f"{called[1]}.{missing[1]} has no value. Bind it in gin.") from error
+        if found := re.search(r"(?s)No values supplied .*?\['(\w+)'.*?configurable '(\w+)'", message):
+            parameter, owner = found.groups()
+            raise UsageError(
+                f"{owner}.{parameter} has no value. Bind it in gin. If you wrote @{owner}() where "
+                "a function is wanted, leave the brackets out."
+            ) from error
         raise
