@@ -27,7 +27,7 @@ class A2CJointTrainer(ActorCriticJointTrainer):
 
     on_policy = True
 
-    train_steps_per_epoch: Count = 8
+    train_steps_per_epoch: Count = 4
     entropy_coeff: NonNegative = 0.01
 
     @property

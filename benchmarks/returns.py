@@ -1,0 +1,74 @@
+"""Trains shipped configs on several seeds, and scores them in Gymnasium's own environments.
+
+python -m benchmarks.returns [CONFIG...] [--n_seeds=3] [--config=BINDING]...
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import gymnasium
+
+import trax_rl_ext as rl
+
+N_EPISODES = 50
+
+
+class Outcome(NamedTuple):
+    """One finished run."""
+
+    greedy_return: float
+    n_interactions: int
+
+
+def train_and_score(config: str, seed: int, bindings: Sequence[str] = ()) -> Outcome:
+    """Trains with the binary, and then plays the saved policy."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = [f"--config_file={config}", f"--seed={seed}", f"--output_dir={folder}"]
+        flags += [f"--config={binding}" for binding in bindings]
+        subprocess.run([sys.executable, "-m", "trax_rl_ext.rl_trainer", *flags], check=True)
+        summary = json.loads(Path(folder, "summary.json").read_bytes())
+        greedy_return = score(rl.load_policy(folder), summary["env"])
+    return Outcome(greedy_return, summary["n_interactions"])
+
+
+def score(policy: rl.TrainedPolicy, env_id: str) -> float:
+    """Returns the mean greedy return, from a plain loop that shares nothing with the trainers."""
+    total = 0.0
+    with gymnasium.make(env_id) as env:
+        for episode in range(N_EPISODES):
+            observation, _ = env.reset(seed=episode)
+            policy.reset()
+            is_over = False
+            while not is_over:
+                observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+                total += float(reward)
+                is_over = terminated or truncated
+    return total / N_EPISODES
+
+
+def main() -> None:
+    """Prints a Markdown table with a row for each config."""
+    shipped = [name for name in rl.workflows.shipped_configs() if not name.startswith("bench/")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="*", default=shipped)
+    parser.add_argument("--n_seeds", type=int, default=3)
+    parser.add_argument("--config", action="append", default=[], dest="bindings")
+    options = parser.parse_args()
+    print("| Config | Steps | Median return | Each seed |\n|---|---|---|---|")
+    for config in options.configs:
+        runs = [train_and_score(config, seed, options.bindings) for seed in range(options.n_seeds)]
+        returns, counts = zip(*runs, strict=True)
+        each = ", ".join(f"{value:.0f}" for value in returns)
+        median = statistics.median(returns)
+        print(f"| `{config}` | {max(counts):,} | {median:.0f} | {each} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

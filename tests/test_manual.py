@@ -1,0 +1,58 @@
+"""The README, the pages of the manual and the notebook run, and say what is there."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.trainers import catalog
+from trax_rl_ext import workflows
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+
+
+def for_each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
+
+
+@for_each([page for page in PAGES if blocks(page, "python")])
+def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": path.stem}
+    for block in blocks(path, "python"):
+        exec(compile(block, path, "exec"), namespace)
+
+
+@for_each(PAGES)
+def test_links_lead_to_files_and_headings(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        linked = path.parent / (target or path.name)
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_setting_and_every_config_is_in_the_manual():
+    settings = {field.name for cls in catalog.TRAINERS for field in dataclasses.fields(cls)}
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/trainers.md").read_text("utf-8")))
+    prefixes = ("", "policy_", "value_", "supervised_")
+    assert settings <= {prefix + name for prefix in prefixes for name in named}
+    results = (ROOT / "docs/results.md").read_text("utf-8")
+    assert [name for name in workflows.shipped_configs() if f"`{name}`" not in results] == []
+
+
+@for_each(sorted(ROOT.glob("notebooks/*.ipynb")))
+def test_a_notebook_runs(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
