@@ -39,6 +39,7 @@ setup(
             "matplotlib",
             "mypy",
             "nbclient",
+            "nbformat",
             "pytest",
             "pytest-xdist",
             "ruff",
