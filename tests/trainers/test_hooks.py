@@ -7,7 +7,6 @@ import pytest
 import trax_rl_ext as rl
 from tests import probes
 from tests.reference import assert_matches, for_each_case
-from tests.trainers import catalog
 from tests.trainers.catalog import latest, make_small, train
 from trax_rl_ext import layers as tl
 from trax_rl_ext import trainers

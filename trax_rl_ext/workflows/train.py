@@ -88,7 +88,9 @@ def _configuration_errors() -> Iterator[None]:
             raise UsageError(
                 f"The macro %{found[1]} has no value. Bind it: {found[1]} = ..."
             ) from error
-        if found := re.search(r"(?s)No values supplied .*?\['(\w+)'.*?configurable '(\w+)'", message):
+        if found := re.search(
+            r"(?s)No values supplied .*?\['(\w+)'.*?configurable '(\w+)'", message
+        ):
             parameter, owner = found.groups()
             raise UsageError(
                 f"{owner}.{parameter} has no value. Bind it in gin. If you wrote @{owner}() where "
