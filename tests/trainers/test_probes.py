@@ -2,6 +2,7 @@
 
 import functools
 
+import gin
 import numpy as np
 import pytest
 
@@ -34,15 +35,19 @@ def test_defaults_find_the_values_and_actions_of_the_rooms(cls, backend):
 @on_both_paths
 @catalog.for_each(catalog.TRAINERS)
 def test_a_gaussian_policy_learns_its_mean_and_narrows(cls, backend):
+    n_epochs = 300
+    # Far outside its bounds every action is clipped alike, and shows no way back.
+    gin.bind_parameter("Policy.head_init_range", 0.01)
     trainer = catalog.make(
         cls,
         probes.aim_task(backend),
-        optimizer=rl.optimizers.Adam(0.02),
-        n_interactions_per_epoch=256,
+        # The steps must shrink with σ, or one of them throws the mean many σ away.
+        lr_schedule=rl.lr_schedules.linear_decay(0.04, n_steps=n_epochs),
+        n_interactions_per_epoch=64,
         batch_size=None,
-        train_steps_per_epoch=2,
+        train_steps_per_epoch=1,
     )
-    policy = trained(trainer, 20_000).to_policy()
+    policy = catalog.train(trainer, n_epochs).to_policy()
     policy.reset(seed=0)
     for target in np.float32([[-1], [1]]):
         assert policy.act(target) == pytest.approx(target, abs=0.1)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import trax_rl_ext as rl
+from tests import probes
 from tests.trainers import catalog
 from tests.trainers.catalog import latest, make_small, train
 from trax_rl_ext import layers as tl
@@ -77,6 +78,15 @@ def test_an_epoch_is_rounded_up_to_whole_rows_with_a_notice(caplog):
         trainer = make_small(catalog.VPG, n_interactions_per_epoch=61)
     assert "rounded up to 64" in caplog.text
     assert train(trainer).n_interactions == 64
+
+
+def test_policy_gradient_collects_whole_episodes_unless_there_is_no_time_limit(caplog):
+    limited = train(catalog.VPG(probes.rooms_task(), n_eval_episodes=0))
+    assert (limited.n_trajectories_per_epoch, limited.n_interactions_per_epoch) == (8, None)
+    assert 8 <= limited.n_interactions <= 8 * probes.TIME_LIMIT
+    assert "time limit" not in caplog.text
+    assert catalog.VPG(rl.RLTask(probes.Rooms)).n_interactions_per_epoch == 128
+    assert "no time limit, so a return counts at most 8 rewards" in caplog.text
 
 
 def test_memory_without_longer_slices_gets_a_notice(caplog):

@@ -2,10 +2,9 @@
 
 import abc
 import dataclasses
-import logging
 import os
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +20,10 @@ from trax_rl_ext.policy import TrainedPolicy, describe_policy, own_variables
 from trax_rl_ext.records import config_text
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
-from trax_rl_ext.trainers import hooks
+from trax_rl_ext.trainers import epochs, hooks
 from trax_rl_ext.trainers.run import Plan, Run, Subject
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Extras, Terms
-
-_logger = logging.getLogger(__name__)
 
 
 @settings
@@ -52,13 +49,17 @@ class Trainer(abc.ABC):
     extra_metrics: Extras | None = None
     """The same, but only logged."""
 
-    _default_interactions_per_epoch: ClassVar[int] = 512
-
     def __post_init__(self) -> None:
         if not isinstance(self.task, RLTask):
             raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
         hooks.refuse_idle_overrides(self)
-        shape = self._epoch_shape()
+        sizes = self.n_interactions_per_epoch, self.n_trajectories_per_epoch
+        requested = epochs.requested(type(self).__name__, self.task, *sizes)
+        shape = requested or self._default_epoch_shape()
+        if shape.whole_episodes:
+            self.n_trajectories_per_epoch = shape.n_envs
+        else:
+            self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
         self._policy_dist = self.policy_distribution(self.task.action_space)
         self._paths = tl.Paths()
         self._terms = Terms(self._paths, self.extra_losses, self.extra_metrics)
@@ -209,30 +210,9 @@ class Trainer(abc.ABC):
             )
         return network
 
-    def _epoch_shape(self) -> engine.EpochShape:
-        owner, n_envs = type(self).__name__, self.task.n_envs
-        if self.n_trajectories_per_epoch is None:
-            wanted = self.n_interactions_per_epoch or self._default_interactions_per_epoch
-            n_steps = -(-wanted // n_envs)
-            if self.n_interactions_per_epoch not in (None, n_envs * n_steps):
-                _logger.warning(
-                    "%s.n_interactions_per_epoch is rounded up to %d, a multiple of RLTask.n_envs.",
-                    owner,
-                    n_envs * n_steps,
-                )
-            self.n_interactions_per_epoch = n_envs * n_steps
-            return engine.EpochShape(n_envs, n_steps, whole_episodes=False)
-        if self.n_interactions_per_epoch is not None:
-            raise UsageError(
-                f"{owner} has both n_interactions_per_epoch and n_trajectories_per_epoch. Set one "
-                "of them to None."
-            )
-        if self.task.max_steps is None:
-            raise UsageError(
-                f"{owner}.n_trajectories_per_epoch needs a time limit, and {self.task.env_name} "
-                "has none. Set RLTask.max_steps, or use n_interactions_per_epoch."
-            )
-        return engine.EpochShape(self.n_trajectories_per_epoch, self.task.max_steps, True)
+    def _default_epoch_shape(self) -> engine.EpochShape:
+        """Returns what an epoch collects if neither setting says."""
+        return epochs.of_steps(self.task, 512)
 
     def _subject(self) -> Subject:
         task, actor = self.task, self._lone_actor

@@ -1,14 +1,18 @@
 """Vanilla policy gradient, or REINFORCE (Williams 1992)."""
 
 import functools
+import logging
 
 from trax_rl_ext import engine, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Size
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import NETWORK_NAME
+from trax_rl_ext.trainers import epochs
 from trax_rl_ext.trainers.policy_update import AdvantageBasedPolicyTrainer
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
+
+_logger = logging.getLogger(__name__)
 
 
 @settings
@@ -16,24 +20,35 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
     """Minimises −⟨G·log π⟩, with no critic.
 
     A return G counts the rewards up to the episode's end or the epoch's, whichever is first.
-    With `n_trajectories_per_epoch`, that is always the episode's.
+    So by default an epoch is whole episodes, if the task has the time limit that they need.
     """
 
     on_policy = True
-    _default_interactions_per_epoch = 1024
 
     model_fn: LayerSource = models.MLPPolicy
     optimizer: OptimizerSource = optimizers.Adam
     lr_schedule: ScheduleSource = None
-    batch_size: Size | None = 256
+    batch_size: Size | None = None
     """Slices in a batch; None means all of them."""
-    train_steps_per_epoch: Count = 4
+    train_steps_per_epoch: Count = 1
     evals_per_epoch: Count = 1
     eval_steps: Size = 1
 
     @property
     def policy_loss_given_log_probs(self) -> tl.Layer:
         return losses.A2CLoss()
+
+    def _default_epoch_shape(self) -> engine.EpochShape:
+        if self.task.max_steps is not None:
+            return engine.EpochShape(8, self.task.max_steps, whole_episodes=True)
+        shape = epochs.of_steps(self.task, 128)
+        _logger.warning(
+            "%s has no time limit, so a return counts at most %d rewards. If episodes last longer, "
+            "set RLTask.max_steps, or a greater n_interactions_per_epoch.",
+            self.task.env_name,
+            shape.n_steps,
+        )
+        return shape
 
     def _declare(self) -> engine.Learner:
         model = models.build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
