@@ -149,6 +149,8 @@ def test_nested_observations_are_flattened_in_the_order_of_the_space():
         (Box(0, 1, (2,)), (np.zeros(2), {}), r"env.reset\(\) returns \(observation, info\)"),
         (Box(0, 1, (2,)), np.zeros((1, 2)), r"but has shape \(1, 2\)"),
         (NESTED, {"a": np.array([1])}, "must be an element of Dict"),
+        (Discrete(3, start=1), 0, "but is 0"),
+        (Discrete(3, start=1), 4, "but is 4"),
     ],
 )
 def test_a_wrong_observation_is_refused(space, observation, message):

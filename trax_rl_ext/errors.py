@@ -16,6 +16,10 @@ class LayerError(UsageError):
     """A failure inside a layer, with where the layer was created and what it received."""
 
 
+class MissingHookError(UsageError, NotImplementedError):
+    """A trainer that lacks a loss which its base leaves to subclasses."""
+
+
 class RunFolderError(Error):
     """A run folder that cannot be read, written or resumed."""
 

@@ -4,8 +4,10 @@ As in Trax, `weight_decay_rate` is the share of each weight that a step removes,
 learning rate, and `clip_grad_norm` limits the norm of all of an update's gradients together.
 """
 
+import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 import gin
 import jax
@@ -15,16 +17,21 @@ import optax
 from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, checked
 from trax_rl_ext.shapes import Tree
 
+_P = ParamSpec("_P")
+
 
 @gin.configurable
 class Optimizer:
     """Any Optax optimiser, given as a function of the learning rate, such as `optax.lion`."""
 
+    default_learning_rate = 1e-3
+    """What `learning_rate` would be if nobody had chosen it."""
+
     @checked
     def __init__(
         self,
         transformation: Factory,
-        learning_rate: NonNegative = 1e-3,
+        learning_rate: NonNegative = default_learning_rate,
         weight_decay_rate: Fraction = 0.0,
         clip_grad_norm: Positive | None = None,
     ) -> None:
@@ -53,8 +60,19 @@ class Optimizer:
         return optax.apply_updates(decayed, changes), slots
 
 
+def _knowing_its_default_rate(make: Callable[_P, Optimizer]) -> Callable[_P, Optimizer]:
+    @functools.wraps(make)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> Optimizer:
+        made = make(*args, **kwargs)
+        made.default_learning_rate = inspect.signature(make).parameters["learning_rate"].default
+        return made
+
+    return wrapper
+
+
 @gin.configurable
 @checked
+@_knowing_its_default_rate
 def SGD(learning_rate: NonNegative = 0.01, clip_grad_norm: Positive | None = None) -> Optimizer:
     """Plain gradient descent."""
     return Optimizer(optax.sgd, learning_rate, 0.0, clip_grad_norm)
@@ -62,6 +80,7 @@ def SGD(learning_rate: NonNegative = 0.01, clip_grad_norm: Positive | None = Non
 
 @gin.configurable
 @checked
+@_knowing_its_default_rate
 def Momentum(
     learning_rate: NonNegative = 0.01,
     mass: Fraction = 0.9,
@@ -80,6 +99,7 @@ def Momentum(
 
 @gin.configurable
 @checked
+@_knowing_its_default_rate
 def RMSProp(
     learning_rate: NonNegative = 1e-3,
     gamma: Fraction = 0.9,
@@ -97,6 +117,7 @@ def RMSProp(
 
 @gin.configurable
 @checked
+@_knowing_its_default_rate
 def Adam(
     learning_rate: NonNegative = 1e-3,
     weight_decay_rate: Fraction = 1e-5,

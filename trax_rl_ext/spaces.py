@@ -54,6 +54,10 @@ def stack_observations(space: Space, observations: Iterable[Any]) -> np.ndarray:
         raise UsageError(
             f"An observation must be an element of {space}, but has shape {batch.shape[1:]}."
         )
+    if isinstance(space, spaces.Discrete):
+        outside = batch[(batch < space.start) | (batch >= space.start + space.n)]
+        if outside.size:
+            raise UsageError(f"An observation must be an element of {space}, but is {outside[0]}.")
     return batch
 
 

@@ -7,6 +7,7 @@ import trax_rl_ext as rl
 from tests import probes
 from tests.trainers import catalog
 from trax_rl_ext import engine
+from trax_rl_ext.errors import UsageError
 
 on_both_paths = pytest.mark.parametrize("backend", probes.BACKENDS)
 NAMES = list(probes.ROOMS)
@@ -91,3 +92,33 @@ def test_evaluation_cuts_off_an_endless_episode_with_a_notice(monkeypatch, caplo
     trainer = catalog.make_small(catalog.VPG, rl.RLTask(Endless(), n_envs=2))
     assert trainer.evaluate(3).tolist() == [7, 7, 7]
     assert "cut episodes off after 7 steps" in caplog.text
+
+
+def aim_with(**members):
+    return rl.RLTask(type("Aim", (probes.Aim,), members))
+
+
+def test_a_reward_may_be_an_array_of_one_number():
+    task = aim_with(step=lambda self, action: (self.target, np.array([3.0]), True, False, {}))
+    assert catalog.make_small(catalog.VPG, task).evaluate(2).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"step": lambda self, action: (self.target, 0.0, True, {})}, "step of Aim must return"),
+        ({"reset": lambda self, seed, options=None: np.zeros(1)}, "returns .observation, info."),
+    ],
+)
+def test_an_environment_of_the_old_gym_is_named(members, message):
+    with pytest.raises(UsageError, match=message):
+        catalog.make_small(catalog.VPG, aim_with(**members)).evaluate(1)
+
+
+def test_a_reset_without_a_seed_is_named():
+    class Unseeded(probes.Aim):
+        def reset(self):
+            return super().reset()
+
+    with pytest.raises(UsageError, match="Unseeded must have Gymnasium's reset"):
+        catalog.make_small(catalog.VPG, rl.RLTask(Unseeded)).evaluate(1)

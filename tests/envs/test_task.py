@@ -93,9 +93,9 @@ def test_a_function_may_make_a_jax_environment():
 
 def test_parallel_copies_cannot_be_one_and_the_same():
     env = Counter()
-    assert RLTask(lambda: env, n_envs=1).make_env() is env
+    # Evaluation and whole episodes need copies, whatever n_envs is.
     with pytest.raises(UsageError, match="returns the same environment each time"):
-        RLTask(lambda: TimeLimit(env, 5)).make_env()
+        RLTask(lambda: TimeLimit(env, 5), n_envs=1).make_env()
 
 
 def test_wrappers_apply_in_order_and_decide_the_spaces():
@@ -189,6 +189,8 @@ MISTAKES = {
     "observations": (counter_with(observation_space=Text(3)), {}, "space Text.* is not supported"),
     "kwargs_type": (Counter, {"env_kwargs": [1]}, "env_kwargs must be a dictionary"),
     "kwargs_for_id": ("CartPole-v1", {"env_kwargs": {"g": 1}}, "do not suit CartPole-v1: .*'g'"),
+    "kwargs_value": ("FrozenLake-v1", {"env_kwargs": {"map_name": "5x5"}}, "env_kwargs = .*5x5"),
+    "no_spaces": (gymnasium.Env, {}, "Env must set observation_space and action_space"),
     "kwargs_for_function": (Counter, {"env_kwargs": {"g": 1}}, "do not suit the function.*'g'"),
     "kwargs_missing": (lambda size: Counter(), {}, "do not suit the function.*'size'"),
     "kwargs_for_instance": (Counter(), {"env_kwargs": {"stride": 2}}, "already made"),

@@ -1,5 +1,6 @@
 """Budgets, reports, interruption and resuming."""
 
+import itertools
 import json
 import os
 import signal
@@ -34,10 +35,12 @@ def contents(folder):
 @catalog.for_each(catalog.TRAINERS)
 def test_a_resumed_run_equals_an_unbroken_one(cls, tmp_path):
     def make(output_dir):
-        rewards = {} if cls is catalog.VPG else {"normalize_rewards": True}
+        more = {} if cls is catalog.VPG else {"normalize_rewards": True}
+        if cls is PPOTrainer:
+            more |= {"body": lambda: tl.Dense(3), "n_shared_layers": 1}
         schedule = rl.lr_schedules.linear_decay(0.01, 30)
         return make_small(
-            cls, output_dir=output_dir, normalize_observations=True, lr_schedule=schedule, **rewards
+            cls, output_dir=output_dir, normalize_observations=True, lr_schedule=schedule, **more
         )
 
     unbroken = train(make(None), 6, report_every=128)
@@ -112,6 +115,41 @@ def test_ctrl_c_saves_at_the_end_of_the_epoch(tmp_path, monkeypatch):
     assert have_same_weights(resumed, trainer)
     resumed.run_until(10, show_progress=False)
     assert (summary(tmp_path)["status"], summary(tmp_path)["n_epochs"]) == ("finished", 10)
+
+
+@pytest.mark.parametrize("n_epochs", [1, 5], ids=["evaluating", "collecting"])
+def test_an_environment_that_raises_loses_no_finished_epoch(n_epochs, tmp_path):
+    steps = itertools.count()
+
+    class Failing(gymnasium.Wrapper):
+        def step(self, action):
+            if next(steps) == 64:
+                raise ConnectionError
+            return super().step(action)
+
+    task = rl.RLTask("CartPole-v1", n_envs=4, wrappers=[Failing])
+    trainer = make_small(catalog.VPG, task, output_dir=tmp_path)
+    with pytest.raises(ConnectionError):
+        train(trainer, n_epochs)
+    assert (summary(tmp_path)["status"], summary(tmp_path)["n_epochs"]) == ("failed", 1)
+    assert have_same_weights(make_small(catalog.VPG, task, output_dir=tmp_path), trainer)
+
+
+def test_a_loss_that_the_last_step_broke_is_no_success():
+    task = rl.RLTask("Pendulum-v1", n_envs=4)
+    overflowing = {"optimizer": rl.optimizers.SGD(1e38), "advantage_normalization": False}
+    trainer = make_small(catalog.VPG, task, train_steps_per_epoch=1, **overflowing)
+    with pytest.raises(TrainingError, match=r"not finite: metrics/.*policy_loss"):
+        train(trainer)
+
+
+def test_a_trainer_does_not_write_over_what_another_saved_meanwhile(tmp_path):
+    first, second = (make_small(catalog.VPG, output_dir=tmp_path, seed=seed) for seed in (0, 1))
+    train(first, 2)
+    before = contents(tmp_path)
+    with pytest.raises(RunFolderError, match="have changed since this trainer read them"):
+        train(second)
+    assert contents(tmp_path) == before
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):

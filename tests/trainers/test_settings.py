@@ -89,6 +89,29 @@ def test_policy_gradient_collects_whole_episodes_unless_there_is_no_time_limit(c
     assert "no time limit, so a return counts at most 8 rewards" in caplog.text
 
 
+def test_a_subclass_changes_a_default_by_assigning_it_and_a_made_trainer_is_fixed():
+    class Mine(catalog.VPG):
+        entropy_coeff = 0.5
+        eval_steps = 2
+
+        def __init__(self, task, **settings):
+            self.n_eval_episodes = 3
+            super().__init__(task, **settings)
+
+    trainer = Mine(probes.rooms_task(), eval_steps=4)
+    assert (trainer.entropy_coeff, trainer.n_eval_episodes, trainer.eval_steps) == (0.5, 3, 4)
+    with pytest.raises(UsageError, match=r"Mine\.entropy_coeff is fixed"):
+        trainer.entropy_coeff = 0.1
+
+
+def test_a_rate_that_a_schedule_replaces_gets_a_notice(caplog):
+    schedule = rl.lr_schedules.constant(0.1)
+    make_small(catalog.VPG, optimizer=rl.optimizers.SGD(), lr_schedule=schedule)
+    assert caplog.text == ""
+    make_small(catalog.VPG, optimizer=rl.optimizers.Adam(0.01), lr_schedule=schedule)
+    assert "lr_schedule replaces the optimiser's learning_rate of 0.01" in caplog.text
+
+
 def test_memory_without_longer_slices_gets_a_notice(caplog):
     with caplog.at_level(logging.WARNING):
         make_small(catalog.VPG, body=tl.GRU(2))

@@ -52,7 +52,9 @@ def test_training_resumes_to_a_larger_budget_and_its_config_repeats_it(capsys):
     assert cli.main(TRAIN) == 0
     assert (digest(), summary()["status"]) == (first, "finished")
     assert cli.main([*TRAIN, "--config", "train_rl.n_epochs = 4"]) == 0
-    assert "Resuming run at 128" in capsys.readouterr().err
+    notices = capsys.readouterr().err
+    assert "Resuming run at 128" in notices
+    assert "other settings" not in notices
 
     assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=again"]) == 0
     assert digest("again") == digest() != first
@@ -60,6 +62,39 @@ def test_training_resumes_to_a_larger_budget_and_its_config_repeats_it(capsys):
     # Defaults are in it too.
     assert gin.query_parameter("PPOTrainer.epsilon") == 0.2
     assert gin.query_parameter("td_lambda.lambda_") == 0.95
+
+    assert cli.main([*TRAIN, "--config=RATE = 0.5"]) == 0
+    assert "had other settings: RATE was 0.01, and is 0.5." in capsys.readouterr().err
+
+
+def test_the_config_of_a_subclass_has_no_default_that_hides_a_binding_of_its_base():
+    gin.configurable(type("Heir", (catalog.VPG,), {"train_steps_per_epoch": 2}))
+    gin.parse_config("PolicyGradientTrainer.entropy_coeff = 0.5")
+    catalog.train(gin.get_configurable("Heir")(rl.RLTask("CartPole-v1"), output_dir="run"))
+    workflows.load_config(["run/config.gin"])
+    again = workflows.train_rl(None, dry_run=True)
+    assert type(again).__name__ == "Heir"
+    assert (again.entropy_coeff, again.train_steps_per_epoch) == (0.5, 2)
+
+
+def test_the_config_has_the_bindings_with_which_the_trainer_was_made():
+    gin.parse_config("Adam.learning_rate = 0.25")
+    trainer = catalog.make_small(catalog.VPG, output_dir="run")
+    gin.parse_config("Adam.learning_rate = 0.5")
+    rl.optimizers.Adam()
+    catalog.train(trainer)
+    workflows.load_config(["run/config.gin"])
+    assert gin.query_parameter("Adam.learning_rate") == 0.25
+
+
+def test_each_config_includes_the_file_beside_it_quietly(tmp_path, caplog):
+    for gamma in (0.5, 0.75):
+        (folder := tmp_path / str(gamma)).mkdir()
+        (folder / "base.gin").write_text(f"RLTask.gamma = {gamma}")
+        (folder / "top.gin").write_text("include 'ppo_cartpole.gin'\ninclude 'base.gin'")
+        workflows.load_config([folder / "top.gin"])
+        assert gin.query_parameter("RLTask.gamma") == gamma
+    assert caplog.text == ""
 
 
 def test_the_config_of_a_run_from_python_repeats_it():
@@ -153,7 +188,9 @@ def test_list_has_a_line_for_each_shipped_config(capsys):
 @pytest.mark.parametrize("name", workflows.shipped_configs())
 def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
     assert cli.main(["check", f"--config_file={name}"]) == 0
-    assert "no effect" not in capsys.readouterr().err
+    notices = capsys.readouterr().err
+    assert "no effect" not in notices
+    assert "replaces" not in notices
 
 
 @pytest.mark.parametrize(
@@ -174,6 +211,8 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
         ("--config=train_rl.n_epochs = None", "needs a budget"),
         ("--config=PPOTrainer.epsilon = %EPSILON", "The macro %EPSILON has no value"),
         ("--config=PPOTrainer.policy_lr_schedule = @linear_decay", "linear_decay.max_value"),
+        ("--config=PPOTrainer.policy_distribution = @Gaussian", "as in Gaussian.std = 0.3"),
+        ("--config=train_rl.trainer = @ActorCriticTrainer", "must define policy_loss"),
         ("--config=PPOTrainer.n_replay_epochs = 2", "on-policy"),
         ("--config=include 'missing.gin'", "missing.gin"),
         ("--config=import no_such_module", "no_such_module"),

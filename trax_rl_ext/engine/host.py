@@ -76,7 +76,7 @@ class HostRollout:
                     return
             else:
                 for index in np.flatnonzero(step.dones).tolist():
-                    self._observe(self._observations, index, self._envs[index].reset()[0])
+                    self._observe(self._observations, index, self._reset(index, seed=None))
         self._is_midway = not whole_episodes
 
     def close(self) -> None:
@@ -85,12 +85,26 @@ class HostRollout:
             env.close()
 
     def _start(self, variables: tl.Variables, random: np.random.Generator) -> None:
-        for index, env in enumerate(self._envs):
-            observation, _ = env.reset(seed=int(random.integers(2**31)))
+        for index in range(len(self._envs)):
+            observation = self._reset(index, seed=int(random.integers(2**31)))
             self._observe(self._observations, index, observation)
         self._starts = np.ones_like(self._starts)
         if self._memory is None:
             self._memory = self._actor.blank_memory(variables, shapes.zeros(self._observations))
+
+    def _reset(self, index: int, seed: int | None) -> Tree:
+        result = None
+        try:
+            result = self._envs[index].reset(seed=seed)
+        except TypeError as error:
+            if "reset() got an unexpected keyword" not in str(error):
+                raise
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise UsageError(
+                f"{self._task.env_name} must have Gymnasium's reset(self, *, seed=None, "
+                "options=None), which returns (observation, info)."
+            )
+        return result[0]
 
     def _step(self, variables: tl.Variables, noise: Array, is_playing: np.ndarray) -> Trajectory:
         observations, starts, memory = self._observations, self._starts, self._memory
@@ -100,7 +114,15 @@ class HostRollout:
         rewards = np.zeros(len(actions), np.float32)
         terminated, truncated = np.zeros((2, len(actions)), bool)
         for i in np.flatnonzero(is_playing).tolist():
-            observation, rewards[i], terminated[i], truncated[i], _ = self._envs[i].step(actions[i])
+            result = self._envs[i].step(actions[i])
+            try:
+                one = slice(i, i + 1)  # It takes an array of one number too.
+                observation, rewards[one], terminated[one], truncated[one], _ = result
+            except (TypeError, ValueError) as error:
+                raise UsageError(
+                    f"The step of {self._task.env_name} must return (observation, reward, "
+                    f"terminated, truncated, info), with one number as the reward: {error}."
+                ) from error
             self._observe(successors, i, observation)
         self._observations, self._starts = successors.copy(), terminated | truncated
         self._memory = decision.memory

@@ -12,6 +12,7 @@ Env = gymnasium.Env[Any, Any]
 
 _EXTRAS = ("box2d", "mujoco")
 _WRONG_ARGUMENTS = re.compile("unexpected keyword argument|missing .*required")
+_LACKS_A_SPACE = re.compile("must specify an (action|observation) space")
 
 
 def make_registered(env_id: str, **kwargs: Any) -> Env:
@@ -32,6 +33,11 @@ def make_registered(env_id: str, **kwargs: Any) -> Env:
         raise UsageError(f"Cannot make the environment {env_id!r}: {error}") from error
     except TypeError as error:
         _explain_arguments(error, f"RLTask.env_kwargs do not suit {env_id}")
+        raise
+    except (AssertionError, AttributeError, KeyError, ValueError) as error:
+        if kwargs or _LACKS_A_SPACE.search(str(error)):
+            given = f" with RLTask.env_kwargs = {kwargs}" if kwargs else ""
+            raise UsageError(f"Cannot make {env_id}{given}: {error!r}") from error
         raise
 
 

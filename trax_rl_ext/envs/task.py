@@ -66,6 +66,8 @@ class RLTask:
         if self._own_jax_env is not None:
             spaces.check_spaces(made.observation_space, made.action_space)
             check_jax_env(made)
+        if not (hasattr(made, "observation_space") and hasattr(made, "action_space")):
+            raise UsageError(f"{_class_name(made)} must set observation_space and action_space.")
         example = self._wrap(made)
         self.observation_space: spaces.Space = example.observation_space
         self.action_space: spaces.Space = example.action_space
@@ -84,7 +86,7 @@ class RLTask:
         if self._own_jax_env is not None:
             return self._wrap(self._own_jax_env)
         made = self._make_unwrapped()
-        if self.n_envs > 1 and made.unwrapped is self._first_made.unwrapped:
+        if made.unwrapped is self._first_made.unwrapped:
             raise UsageError(
                 "The function in RLTask.env returns the same environment each time, so its copies "
                 "would disturb each other. Make a new one in each call, or pass the environment."

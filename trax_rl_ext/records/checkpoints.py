@@ -76,7 +76,11 @@ class Checkpoints:
                 max_to_keep=_N_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
             )
             with ocp.CheckpointManager(self._path.absolute(), options=options) as manager:
-                manager.save(epoch, args=ocp.args.Composite(**parts))
+                if not manager.save(epoch, args=ocp.args.Composite(**parts)):
+                    raise RunFolderError(
+                        f"Another run has saved epoch {manager.latest_step()} in {self._path}, so "
+                        f"epoch {epoch} cannot follow. Give each run its own output_dir."
+                    )
 
     def load(self, item: str) -> tuple[dict[str, Any], Arrays]:
         """Returns the facts of the newest checkpoint, and one of its items."""

@@ -3,7 +3,7 @@
 import ast
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import gin
@@ -15,40 +15,69 @@ Settings = Mapping[Callable[..., Any] | str, Mapping[str, Any]]
 # A binding in gin's own output, with the lines that continue it.
 _BINDING = re.compile(r"^([\w./]+) = (.*(?:\n[ \t].*)*)\n?", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import|from) .*\n", re.MULTILINE)
+_REQUIRED = "%gin.REQUIRED  # Given in Python, as something that gin cannot name."
 
 
 class _NotInGin(Exception):
     """A value that gin's language cannot express."""
 
 
-def config_text(settings: Settings) -> str:
-    """Returns gin's record of the values that it supplied, completed by `settings`.
+class RunConfig:
+    """Gin's record of the values that it has supplied so far, completed by `settings`.
 
     A value that exists only in Python becomes `%gin.REQUIRED`, so that repeating the run without
     it fails instead of training something else.
+
+    Args:
+        settings: the values in force.
+        shadows: keys whose defaults are left out, since they would override those values.
     """
-    operative = gin.operative_config_str(max_line_length=100)
-    bindings = dict(_BINDING.findall(operative))
-    bound = dict(_BINDING.findall(gin.config_str(max_line_length=100)))
-    own: dict[str, str] = {}
-    for configurable, arguments in settings.items():
-        owner = configurable if isinstance(configurable, str) else _name(configurable)
-        for parameter, value in arguments.items():
-            key = f"{owner}.{parameter}"
-            try:
+
+    def __init__(self, settings: Settings, shadows: Collection[str] = ()) -> None:
+        operative = gin.operative_config_str(max_line_length=100)
+        self._imports = _IMPORT.findall(operative)
+        self._bound = dict(_BINDING.findall(gin.config_str(max_line_length=100)))
+        self._bindings = {
+            key: text
+            for key, text in _BINDING.findall(operative)
+            if key in self._bound or key not in shadows
+        }
+        self._bindings = self._completed(settings)
+
+    def text(self, more: Settings) -> str:
+        """Returns the file, with more settings."""
+        bindings = self._completed(more)
+        lines, last_owner = list(self._imports), None
+        for key in sorted(bindings, key=lambda key: key.rpartition(".")):
+            owner = key.rpartition(".")[0]
+            lines += ["\n"] * (owner != last_owner) + [f"{key} = {bindings[key]}\n"]
+            last_owner = owner
+        return "".join(lines).lstrip()
+
+    def changes_from(self, old_text: str) -> list[str]:
+        """Describes each value that an earlier file gave differently, but for the run's plan."""
+        return [
+            f"{key} was {old}, and is {self._bindings[key]}"
+            for key, old in _BINDING.findall(old_text)
+            if self._bindings.get(key, old) != old and not key.startswith("train_rl.")
+        ]
+
+    def _completed(self, settings: Settings) -> dict[str, str]:
+        bindings = dict(self._bindings)
+        for configurable, arguments in settings.items():
+            owner = configurable if isinstance(configurable, str) else _name(configurable)
+            for parameter, value in arguments.items():
+                key = f"{owner}.{parameter}"
+                bound = self._bound.get(key, "")
                 # Only gin knows the scope of a reference that it supplied.
-                is_reference = "@" in bound.get(key, "") or bound.get(key, "").startswith("%")
-                own[key] = (
-                    bound[key] if is_reference and key in bindings else _text(value, key, own)
-                )
-            except _NotInGin:
-                own[key] = "%gin.REQUIRED  # Given in Python, as something that gin cannot name."
-    lines, last_owner = _IMPORT.findall(operative), None
-    for key, text in sorted((bindings | own).items(), key=lambda item: item[0].rpartition(".")):
-        owner = key.rpartition(".")[0]
-        lines += ["\n"] * (owner != last_owner) + [f"{key} = {text}\n"]
-        last_owner = owner
-    return "".join(lines).lstrip()
+                if key in self._bindings and ("@" in bound or bound.startswith("%")):
+                    bindings[key] = bound
+                    continue
+                try:
+                    bindings[key] = _text(value, key, bindings)
+                except _NotInGin:
+                    bindings[key] = _REQUIRED
+        return bindings
 
 
 def unused_bindings() -> list[str]:

@@ -45,6 +45,13 @@ class RunFolder:
         with contextlib.closing(writer):
             yield writer
 
+    def read_config(self) -> str:
+        """Returns the text of `config.gin`, or nothing if it cannot be read."""
+        try:
+            return (self.path / "config.gin").read_text("utf-8-sig")
+        except (OSError, ValueError):
+            return ""
+
     def read_summary(self) -> dict[str, Any]:
         """Returns the contents of `summary.json`, or nothing if there is no such summary."""
         try:

@@ -17,7 +17,7 @@ from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.policy import TrainedPolicy, describe_policy, own_variables
-from trax_rl_ext.records import config_text
+from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.trainers import epochs, hooks
@@ -60,7 +60,7 @@ class Trainer(abc.ABC):
             self.n_trajectories_per_epoch = shape.n_envs
         else:
             self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
-        self._policy_dist = self.policy_distribution(self.task.action_space)
+        self._policy_dist = self._make_distribution()
         self._paths = tl.Paths()
         self._terms = Terms(self._paths, self.extra_losses, self.extra_metrics)
         self._encoders: dict[bool, tl.Layer] = {}
@@ -75,6 +75,15 @@ class Trainer(abc.ABC):
         )
         folder = None if self.output_dir is None else RunFolder(os.fspath(self.output_dir))
         self._run = Run(self._driver, self._subject(), folder)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_fixed = "_run" in vars(self) and name in self.__dataclass_fields__
+        if is_fixed and value is not getattr(self, name):
+            raise UsageError(
+                f"{type(self).__name__}.{name} is fixed once the trainer is made. Pass it to a new "
+                "trainer, which goes on from this one's checkpoint if it has the same output_dir."
+            )
+        super().__setattr__(name, value)
 
     @abc.abstractmethod
     def _declare(self) -> engine.Learner:
@@ -112,7 +121,7 @@ class Trainer(abc.ABC):
             show_progress: whether to show the return and the speed on standard error.
         """
         plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
-        self._run.train(plan, lambda: self._config_text(plan), show_progress)
+        self._run.train(plan, show_progress)
 
     @property
     def current_epoch(self) -> int:
@@ -210,6 +219,17 @@ class Trainer(abc.ABC):
             )
         return network
 
+    def _make_distribution(self) -> distributions.Distribution:
+        source = self.policy_distribution
+        made = source if isinstance(source, type) else source(self.task.action_space)
+        if not isinstance(made, distributions.Distribution):
+            raise UsageError(
+                "policy_distribution must be a function from the action space to a distribution, "
+                f"such as create_distribution, but gives {made!r}. To change the default one, "
+                "bind its options, as in Gaussian.std = 0.3."
+            )
+        return made
+
     def _default_epoch_shape(self) -> engine.EpochShape:
         """Returns what an epoch collects if neither setting says."""
         return epochs.of_steps(self.task, 512)
@@ -222,6 +242,7 @@ class Trainer(abc.ABC):
 
         return Subject(
             identity={"trainer": type(self).__name__, "env": task.env_name, "seed": self.seed},
+            config=self._config(),
             backend=task.backend,
             policy_update=self._learner.updates[-1].name,
             policy_description=describe_policy(actor, task.observation_space, task.action_space),
@@ -229,16 +250,18 @@ class Trainer(abc.ABC):
             evaluate=evaluate if self.n_eval_episodes else None,
         )
 
-    def _config_text(self, plan: Plan) -> str:
+    def _config(self) -> RunConfig:
         # A subclass with its own __init__ passes its settings on to the class that declares them.
         declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))
         names = [field.name for field in dataclasses.fields(self)]
         own = {k: getattr(self, k) for k in names if k not in ("task", "output_dir", "seed")}
         in_force: dict[Any, Any] = {
-            "train_rl": {"trainer": type(self), **dataclasses.asdict(plan)},
+            "train_rl": {"trainer": type(self)},
             RLTask: self.task.settings,
             declaring: own,
         }
         if type(self._policy_dist) is distributions.Gaussian:
             in_force[distributions.Gaussian] = self._policy_dist.options
-        return config_text.config_text(in_force)
+        # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
+        subclasses = [cls for cls in type(self).__mro__ if declaring in cls.__mro__[1:]]
+        return RunConfig(in_force, {f"{cls.__name__}.{k}" for cls in subclasses for k in own})

@@ -8,6 +8,7 @@ from trax_rl_ext import engine, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Flag, NonNegative, Size
+from trax_rl_ext.errors import MissingHookError
 from trax_rl_ext.losses.joint import ON_POLICY_STACK
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import NETWORK_NAME
@@ -52,7 +53,7 @@ class ActorCriticJointTrainer(CriticTrainer):
 
         Values, returns, dones, rewards and old values are [B, T, 1].
         """
-        raise NotImplementedError(f"{type(self).__name__} must define joint_loss.")
+        raise MissingHookError(f"{type(self).__name__} must define joint_loss.")
 
     def _loss_options(self) -> dict[str, Any]:
         """Returns the arguments that all joint losses have."""

@@ -7,7 +7,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Flag, NonNegative
 from trax_rl_ext.engine.objective import Derivations
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.errors import MissingHookError, UsageError
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import hooks, targets
 from trax_rl_ext.trainers.hooks import TimeStepBatch
@@ -34,7 +34,7 @@ class SeparatePolicyTrainer(PolicyTrainer):
     @property
     def policy_loss(self) -> tl.Layer:
         """The loss, on (dist_inputs, actions, advantages, old_dist_inputs, mask)."""
-        raise NotImplementedError(f"{type(self).__name__} must define policy_loss.")
+        raise MissingHookError(f"{type(self).__name__} must define policy_loss.")
 
     @property
     def policy_metrics(self) -> Mapping[str, tl.Layer]:
@@ -85,7 +85,7 @@ class AdvantageBasedPolicyTrainer(SeparatePolicyTrainer):
     @property
     def policy_loss_given_log_probs(self) -> tl.Layer:
         """The loss, on (log_probs, advantages, old_log_probs, mask), all [B, T]."""
-        raise NotImplementedError(
+        raise MissingHookError(
             f"{type(self).__name__} must define policy_loss_given_log_probs or policy_loss."
         )
 

@@ -17,6 +17,7 @@ from trax_rl_ext.engine import Driver, TrainState
 from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
 from trax_rl_ext.records import provenance
 from trax_rl_ext.records.checkpoints import fill
+from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP, Report, read_reports
 from trax_rl_ext.shapes import Tree
@@ -26,6 +27,8 @@ from trax_rl_ext.trainers.signals import deferred_signals
 EVAL_RETURN = "rl/eval_return"
 # A compiled call cannot be interrupted, so each is sized to last about this long.
 _SECONDS_PER_CALL = 1.0
+# Other metrics may be undefined on a batch without anything being wrong.
+_VITAL_METRICS = ("metrics/policy_loss", "metrics/value_loss", "metrics/joint_loss")
 
 _logger = logging.getLogger(__name__)
 
@@ -56,6 +59,7 @@ class Subject:
 
     identity: dict[str, Any]
     """What a run folder must agree with to be resumed."""
+    config: RunConfig
     backend: str
     policy_update: str
     policy_description: dict[str, Any]
@@ -78,13 +82,15 @@ class Run:
         self._figures: dict[str, float | None] = dict.fromkeys(
             ["eval_return", "startup_seconds", "interactions_per_second"]
         )
+        self._saved_epoch: int | None = None
         if folder is not None:
             folder.check_is_ours()
             if folder.checkpoints.latest() is not None:
                 self._restore(folder)
 
-    def train(self, plan: Plan, config: Callable[[], str], show_progress: bool) -> None:
+    def train(self, plan: Plan, show_progress: bool) -> None:
         """Trains up to the plan's totals, and saves before it returns or is interrupted."""
+        self._check_no_other_writer()
         if self._is_finished(plan):
             _logger.info("The budget is already met, at %d interactions.", self.n_interactions)
             if self._folder is not None and self.n_epochs:
@@ -94,7 +100,8 @@ class Run:
         with deferred_signals() as signals, contextlib.ExitStack() as stack:
             write: Callable[[Report], None] = lambda report: None  # noqa: E731
             if self._folder is not None:
-                recording = self._folder.recording(self._summary("running"), config(), self.reports)
+                config = self._subject.config.text({"train_rl": dataclasses.asdict(plan)})
+                recording = self._folder.recording(self._summary("running"), config, self.reports)
                 write = stack.enter_context(recording).write
             by_epochs = plan.n_interactions is None
             progress = Progress(
@@ -121,14 +128,15 @@ class Run:
         while not (self._is_finished(plan) or signals):
             next_report = _next_multiple(self.n_interactions, plan.report_every)
             next_eval = _next_multiple(self.n_interactions, plan.eval_every)
-            self._advance(plan, min(next_report, next_eval))
+            with self._saving_on_failure():
+                self._advance(plan, min(next_report, next_eval))
             self._figures["interactions_per_second"] = speed.update(self.n_interactions)
             means = self._check_and_average()
 
             is_last = self._is_finished(plan)
             evaluates = self.n_interactions >= next_eval or (is_last and self._folder is not None)
             if evaluates and self._subject.evaluate is not None:
-                with speed.paused():
+                with speed.paused(), self._saving_on_failure():
                     means[EVAL_RETURN] = self._figures["eval_return"] = self._subject.evaluate()
             if is_last or evaluates or self.n_interactions >= next_report:
                 write(self._report(means))
@@ -143,6 +151,24 @@ class Run:
                 with speed.paused():
                     self._save("running")
                 last_save = time.monotonic()
+
+    @contextlib.contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """Keeps the epochs that are done when an environment raises."""
+        try:
+            yield
+        except Exception:
+            is_used_up = any(array.is_deleted() for array in jax.tree.leaves(self.state))
+            if self.n_epochs and not is_used_up:
+                self._save("failed")
+            raise
+
+    def _check_no_other_writer(self) -> None:
+        if self._folder is not None and self._folder.checkpoints.latest() != self._saved_epoch:
+            raise RunFolderError(
+                f"The checkpoints in {self._folder.path} have changed since this trainer read "
+                "them. Make a new trainer to go on from there, or give each its own output_dir."
+            )
 
     def _advance(self, plan: Plan, next_stop: int) -> None:
         n_epochs = min(self._epochs_per_call, (plan.n_epochs or sys.maxsize) - self.n_epochs)
@@ -162,7 +188,7 @@ class Run:
         totals = {tag: np.asarray(total).tolist() for tag, total in self.state.totals.items()}
         means = {tag: total / count for tag, (total, count) in totals.items() if count}
         broken = [tag for tag, mean in means.items() if not math.isfinite(mean)]
-        if any(not tag.startswith("metrics/") for tag in broken):
+        if any(tag in _VITAL_METRICS or not tag.startswith("metrics/") for tag in broken):
             raise TrainingError(
                 f"Training stopped at {self.n_interactions:,} interactions, since these are not "
                 f"finite: {', '.join(broken)}. Check the environment's observations and rewards "
@@ -213,7 +239,7 @@ class Run:
     def _save(self, status: str) -> None:
         if self._folder is None:
             return
-        if self._folder.checkpoints.latest() != self.n_epochs:
+        if self._saved_epoch != self.n_epochs:
             facts = {
                 "identity": self._subject.identity,
                 "n_interactions": self.n_interactions,
@@ -227,6 +253,7 @@ class Run:
                 state=self.state._replace(totals={}),
                 policy=self._subject.policy_variables(),
             )
+            self._saved_epoch = self.n_epochs
         self._folder.write_summary(self._summary(status))
 
     def _restore(self, folder: RunFolder) -> None:
@@ -238,6 +265,10 @@ class Run:
                     f"{folder.path} holds a run whose {name} is {facts['identity'][name]}, "
                     f"not {value}. {advice}"
                 )
+        if changes := self._subject.config.changes_from(folder.read_config()):
+            _logger.warning(
+                "The run in %s had other settings: %s.", folder.path, "; ".join(changes)
+            )
         # Totals are kept apart, so that a resumed run may have other metrics.
         totals = {
             tag: np.array(facts["totals"].get(tag, (0, 0)), total.dtype)
@@ -245,7 +276,7 @@ class Run:
         }
         state = fill(self.state._replace(totals={}), arrays, advice)
         self.state = jax.device_put(state._replace(totals=totals))
-        self.n_epochs = int(self.state.epoch)
+        self.n_epochs = self._saved_epoch = int(self.state.epoch)
         self.n_interactions = facts["n_interactions"]
         self.reports = read_reports(folder.path, self.n_interactions)
         self._figures = facts["figures"]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, dataclass_transform
 
@@ -17,6 +18,8 @@ from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.optimizers import Optimizer
 
+_logger = logging.getLogger(__name__)
+
 _Class = TypeVar("_Class", bound=type)
 
 OptimizerSource = Optimizer | Callable[[], Optimizer]
@@ -28,7 +31,7 @@ ScheduleSource = Callable[..., Any] | None
 def settings(cls: _Class) -> _Class:
     """Makes a class's annotated attributes its keyword arguments, checked and known to gin.
 
-    A subclass inherits its bases' settings, and declares one again to change its default.
+    A subclass inherits its bases' settings, and declares or assigns one to change its default.
     """
     dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
     generated = cls.__init__  # type: ignore[misc]
@@ -37,6 +40,11 @@ def settings(cls: _Class) -> _Class:
     @functools.wraps(generated)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         owner = type(self).__name__
+        classes = type(self).__mro__
+        for holder in (self, *classes[: classes.index(cls) + 1]):
+            kwargs = {k: v for k, v in vars(holder).items() if k in annotations} | kwargs
+        if args:
+            kwargs.pop("task", None)
         for name, value in kwargs.items():
             if name not in annotations:
                 raise UsageError(f"{owner} has no setting {name!r}.{suggestion(name, annotations)}")
@@ -64,7 +72,14 @@ def gradient_step(
         )
     if schedule is None:
         schedule = lr_schedules.constant(made.learning_rate)
-    elif _takes_nothing(schedule):
+    elif made.learning_rate != made.default_learning_rate:
+        _logger.warning(
+            "%slr_schedule replaces the optimiser's learning_rate of %g. Change the schedule's "
+            "values instead, or set it to None.",
+            prefix,
+            made.learning_rate,
+        )
+    if _takes_nothing(schedule):
         schedule = schedule()
     if not callable(schedule):
         raise UsageError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 import re
 import sys
 import tokenize
@@ -37,14 +38,31 @@ def load_config(config_files: Sequence[str | Path] = (), bindings: Sequence[str]
     for folder in [Path.cwd(), *(path.absolute().parent for path in paths)]:
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
-    for folder in [*(path.absolute().parent for path in paths), _SHIPPED]:
-        gin.add_config_file_search_path(str(folder))
-    for path in paths:
-        with _blamed_on(str(path)), path.open(encoding="utf-8-sig") as file:
-            gin.parse_config(file)
-    for binding in bindings:
-        with _blamed_on(f"--config={binding!r}"):
-            gin.parse_config(binding)
+    with _including_from([*(path.absolute().parent for path in paths), _SHIPPED]):
+        for path in paths:
+            with _blamed_on(str(path)), path.open(encoding="utf-8-sig") as file:
+                gin.parse_config(file)
+        for binding in bindings:
+            with _blamed_on(f"--config={binding!r}"):
+                gin.parse_config(binding)
+
+
+@contextlib.contextmanager
+def _including_from(folders: Sequence[Path]) -> Iterator[None]:
+    """Lets `include` search these folders, and forgets them, so a later config gets its own."""
+
+    def is_worth_showing(record: logging.LogRecord) -> bool:
+        return record.module != "resource_reader"  # Gin logs an error for each folder it tries.
+
+    prefixes = gin.config._LOCATION_PREFIXES  # Gin can add to it, but not take away.
+    n_before = len(prefixes)
+    prefixes.extend(map(str, folders))
+    logging.root.addFilter(is_worth_showing)
+    try:
+        yield
+    finally:
+        logging.root.removeFilter(is_worth_showing)
+        del prefixes[n_before : n_before + len(folders)]
 
 
 def _find(name: str | Path) -> Path:
@@ -65,6 +83,10 @@ def _blamed_on(source: str) -> Iterator[None]:
         raise UsageError(
             f"Cannot parse {source}: {error}\nA binding reads Name.parameter = value, where text "
             "needs quotes and a function or class needs @, as in RLTask.env = 'CartPole-v1'."
+        ) from error
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"Cannot use {source}: {error}\nInstall the module, or add its folder to PYTHONPATH."
         ) from error
     except (ValueError, KeyError, ImportError, OSError) as error:
         raise UsageError(f"Cannot use {source}: {error}{_nearest_name(str(error))}") from error
