@@ -62,7 +62,8 @@ def test_each_layer_may_have_its_own_initializer():
 )
 def test_default_networks_start_orthogonal_with_a_gain_for_each_layer(build, gains):
     _, weights = run(build())
-    for kernel, gain in zip(weights[::2], gains, strict=True):
+    kernels = [array for array in weights if array.ndim == 2]
+    for kernel, gain in zip(kernels, gains, strict=True):
         assert_close(kernel.T @ kernel / gain**2, np.eye(kernel.shape[1]))
 
 

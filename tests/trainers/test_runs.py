@@ -3,7 +3,9 @@
 import itertools
 import json
 import os
+import re
 import signal
+import sys
 
 import gymnasium
 import numpy as np
@@ -80,7 +82,7 @@ def test_budgets_and_reports_fall_on_the_first_epoch_boundary_past_their_count()
         trainer.run()
 
 
-def test_progress_shows_the_return_and_the_speed(capsys):
+def test_progress_shows_the_return_and_the_speed(capsys, monkeypatch):
     trainer = make_small(PPOTrainer)
     trainer.run(n_interactions=640)
     line = capsys.readouterr().err.splitlines()[-1]
@@ -88,6 +90,11 @@ def test_progress_shows_the_return_and_the_speed(capsys):
         f"640/640 steps, return {catalog.latest(trainer, 'rl/avg_return'):.5g}, "
     )
     assert line.endswith(" steps/s")
+
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    trainer.run(n_interactions=640)
+    bar = capsys.readouterr().err.splitlines()[-1]
+    assert re.fullmatch(r"100%.* 1,280/1,280 steps .*return .* steps/s\] *", bar)
 
 
 class Interrupting(gymnasium.Wrapper):

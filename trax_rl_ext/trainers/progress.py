@@ -12,7 +12,8 @@ class Progress:
     """Counts interactions or epochs from `start` to `end`, with the return and the speed."""
 
     def __init__(self, start: int, end: int, unit: str, is_shown: bool) -> None:
-        has_bar = is_shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        has_bar = is_shown and (sys.stderr.isatty() or is_notebook)
         self._has_lines = is_shown and not has_bar
         self._counter = f"{{:,}}/{end:,} {unit}"
         self._last_line = time.monotonic()
