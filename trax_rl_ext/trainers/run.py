@@ -130,7 +130,8 @@ class Run:
             next_eval = _next_multiple(self.n_interactions, plan.eval_every)
             with self._saving_on_failure():
                 self._advance(plan, min(next_report, next_eval))
-            self._figures["interactions_per_second"] = speed.update(self.n_interactions)
+            if (rate := speed.update(self.n_interactions)) is not None:
+                self._figures["interactions_per_second"] = rate
             means = self._check_and_average()
 
             is_last = self._is_finished(plan)
