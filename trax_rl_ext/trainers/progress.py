@@ -1,7 +1,9 @@
-"""Shows how far a run is: a bar on a terminal or in a notebook, and plain lines elsewhere."""
+"""How far and how fast a run is: a bar on a terminal or in a notebook, or else plain lines."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -44,3 +46,23 @@ class Progress:
     def close(self) -> None:
         """Leaves the bar as it stands."""
         self._bar.close()
+
+
+class Speedometer:
+    """Interactions per second since the first update, which leaves compilation out."""
+
+    def __init__(self) -> None:
+        self._start_time = 0.0
+        self._start_count: int | None = None
+
+    def update(self, count: int) -> float | None:
+        if self._start_count is None:
+            self._start_time, self._start_count = time.perf_counter(), count
+            return None
+        return (count - self._start_count) / (time.perf_counter() - self._start_time)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._start_time += time.perf_counter() - start

@@ -21,7 +21,7 @@ from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP, Report, read_reports
 from trax_rl_ext.shapes import Tree
-from trax_rl_ext.trainers.progress import Progress
+from trax_rl_ext.trainers.progress import Progress, Speedometer
 from trax_rl_ext.trainers.signals import deferred_signals
 
 EVAL_RETURN = "rl/eval_return"
@@ -124,7 +124,7 @@ class Run:
         self, plan: Plan, write: Callable[[Report], None], progress: Progress, signals: list[int]
     ) -> None:
         last_save = time.monotonic()
-        speed = _Speedometer()
+        speed = Speedometer()
         while not (self._is_finished(plan) or signals):
             next_report = _next_multiple(self.n_interactions, plan.report_every)
             next_eval = _next_multiple(self.n_interactions, plan.eval_every)
@@ -282,26 +282,6 @@ class Run:
         self.reports = read_reports(folder.path, self.n_interactions)
         self._figures = facts["figures"]
         _logger.info("Resuming %s at %d interactions.", folder.path, self.n_interactions)
-
-
-class _Speedometer:
-    """Interactions per second since the first update, which leaves compilation out."""
-
-    def __init__(self) -> None:
-        self._start_time = 0.0
-        self._start_count: int | None = None
-
-    def update(self, count: int) -> float | None:
-        if self._start_count is None:
-            self._start_time, self._start_count = time.perf_counter(), count
-            return None
-        return (count - self._start_count) / (time.perf_counter() - self._start_time)
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._start_time += time.perf_counter() - start
 
 
 def _next_multiple(count: int, interval: int | None) -> int:
