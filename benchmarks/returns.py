@@ -18,6 +18,7 @@ import gymnasium
 import trax_rl_ext as rl
 
 N_EPISODES = 50
+CONFIGS = [name for name in rl.workflows.shipped_configs() if not name.startswith("bench/")]
 
 
 class Outcome(NamedTuple):
@@ -55,9 +56,8 @@ def score(policy: rl.TrainedPolicy, env_id: str) -> float:
 
 def main() -> None:
     """Prints a Markdown table with a row for each config."""
-    shipped = [name for name in rl.workflows.shipped_configs() if not name.startswith("bench/")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", default=shipped)
+    parser.add_argument("configs", nargs="*", default=CONFIGS)
     parser.add_argument("--n_seeds", type=int, default=3)
     parser.add_argument("--config", action="append", default=[], dest="bindings")
     options = parser.parse_args()

@@ -6,13 +6,15 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 
 import trax_rl_ext as rl
 
 GAMMA = 0.9
 TIME_LIMIT = 5
-BACKENDS = ["jax", "gymnasium"]
+
+on_both_paths = pytest.mark.parametrize("backend", ["jax", "gymnasium"])
 
 
 class Room(NamedTuple):

@@ -27,11 +27,11 @@ TARGETS = {
     "ppo_pendulum": (-200, 500_000),
     "vpg_cartpole": (475, 500_000),
 }
-CONFIGS = [name for name in rl.workflows.shipped_configs() if not name.startswith("bench/")]
 
 
 @pytest.mark.parametrize(
-    ("config", "backend"), [*((name, "auto") for name in CONFIGS), ("ppo_cartpole", "gymnasium")]
+    ("config", "backend"),
+    [*((name, "auto") for name in returns.CONFIGS), ("ppo_cartpole", "gymnasium")],
 )
 def test_a_shipped_config_reaches_its_return(config, backend):
     least_return, budget = TARGETS[config]

@@ -9,7 +9,6 @@ from tests.trainers import catalog
 from trax_rl_ext import engine
 from trax_rl_ext.errors import UsageError
 
-on_both_paths = pytest.mark.parametrize("backend", probes.BACKENDS)
 NAMES = list(probes.ROOMS)
 
 
@@ -48,7 +47,7 @@ def replay(fields, row):
     return lengths
 
 
-@on_both_paths
+@probes.on_both_paths
 def test_episodes_go_on_across_epochs_and_keep_their_true_last_observation(backend):
     trainer, epochs = collect(backend, 4, n_interactions_per_epoch=8 * 3)
     joined = {name: np.concatenate([e[name] for e in epochs], axis=1) for name in epochs[0]}
@@ -59,7 +58,7 @@ def test_episodes_go_on_across_epochs_and_keep_their_true_last_observation(backe
     assert len(np.unique(joined["observations"], axis=0)) > 4, "the environments move in step"
 
 
-@on_both_paths
+@probes.on_both_paths
 def test_whole_episodes_are_one_to_a_row_and_padding_is_not_counted(backend):
     trainer, epochs = collect(backend, 3, n_trajectories_per_epoch=6)
     lengths = [replay(fields, row) for fields in epochs for row in range(6)]

@@ -1,6 +1,8 @@
 """All trainers, and one way to give any of them the settings that they name differently."""
 
 import functools
+import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -79,6 +81,10 @@ def make_small(cls, task=None, **settings):
 def train(trainer, n_epochs=1, **options):
     trainer.run(n_epochs, show_progress=False, **options)
     return trainer
+
+
+def summary(folder="run"):
+    return json.loads(Path(folder, "summary.json").read_text())
 
 
 def latest(trainer, tag):

@@ -85,7 +85,7 @@ def test_a_term_that_reuses_a_layer_of_the_model_trains_that_layer():
     assert latest(train(train(trainer, 30)), "metrics/size") < 0.05 * first
 
 
-@pytest.mark.parametrize("backend", probes.BACKENDS)
+@probes.on_both_paths
 def test_fields_mean_what_their_names_say_and_samples_are_stored_unclipped(backend):
     names = (
         "observations next_observations actions rewards terminated truncated dones mask features "

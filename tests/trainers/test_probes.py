@@ -12,18 +12,12 @@ from tests.trainers import catalog
 from trax_rl_ext import layers as tl
 
 BUDGET = 40_000
-on_both_paths = pytest.mark.parametrize("backend", probes.BACKENDS)
 
 
-def trained(trainer, n_interactions=BUDGET):
-    trainer.run(n_interactions=n_interactions, show_progress=False)
-    return trainer
-
-
-@on_both_paths
+@probes.on_both_paths
 @catalog.for_each(catalog.TRAINERS)
 def test_defaults_find_the_values_and_actions_of_the_rooms(cls, backend):
-    trainer = trained(cls(probes.rooms_task(backend)))
+    trainer = catalog.train(cls(probes.rooms_task(backend)), None, n_interactions=BUDGET)
     policy = trainer.to_policy()
     assert [policy.act(probes.room(name)) for name in ("pick_0", "pick_1")] == [0, 1]
     if cls is not catalog.VPG:
@@ -32,7 +26,7 @@ def test_defaults_find_the_values_and_actions_of_the_rooms(cls, backend):
         assert values == pytest.approx(known, abs=0.25)
 
 
-@on_both_paths
+@probes.on_both_paths
 @catalog.for_each(catalog.TRAINERS)
 def test_a_gaussian_policy_learns_its_mean_and_narrows(cls, backend):
     n_epochs = 300
@@ -68,7 +62,7 @@ def test_a_recurrent_body_recalls_a_cue(cls):
         batch_size=32,
         train_steps_per_epoch=4,
     )
-    policy = trained(trainer, 15_000).to_policy()
+    policy = catalog.train(trainer, None, n_interactions=15_000).to_policy()
     for cue in (0, 1, 1, 0):
         policy.reset()
         assert [policy.act(observation) for observation in (cue, 2, 2)][-1] == cue

@@ -1,7 +1,6 @@
 """Budgets, reports, interruption and resuming."""
 
 import itertools
-import json
 import os
 import re
 import signal
@@ -14,16 +13,12 @@ import pytest
 import trax_rl_ext as rl
 from tests import probes
 from tests.trainers import catalog
-from tests.trainers.catalog import have_same_weights, make_small, train
+from tests.trainers.catalog import have_same_weights, make_small, summary, train
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
 from trax_rl_ext.trainers import PPOTrainer
 
 SPEED = "rl/n_interactions_per_second"
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 def steps_of(trainer, tag="rl/n_epochs"):
@@ -54,7 +49,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cls, tmp_path):
     assert {tag: resumed.history[tag] for tag in expected} == expected
 
 
-@pytest.mark.parametrize("backend", probes.BACKENDS)
+@probes.on_both_paths
 def test_how_a_run_is_divided_reported_and_saved_changes_no_weight(backend, tmp_path):
     def make(**settings):
         task = rl.RLTask("CartPole-v1", n_envs=4, max_steps=12, backend=backend)

@@ -11,6 +11,7 @@ import pytest
 
 import trax_rl_ext as rl
 from tests.trainers import catalog
+from tests.trainers.catalog import summary
 from trax_rl_ext import cli, workflows
 
 SMALL = """\
@@ -34,11 +35,6 @@ def _work_beside_a_config(tmp_path, monkeypatch):
     (tmp_path / "small.gin").write_text(SMALL)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-
-
-def summary(folder="run"):
-    with open(f"{folder}/summary.json") as file:
-        return json.load(file)
 
 
 def digest(folder="run"):
