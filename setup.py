@@ -31,6 +31,8 @@ setup(
     extras_require={
         "box2d": ["gymnasium[box2d]"],
         "mujoco": ["gymnasium[mujoco]"],
+        "popgym": ["popgym>=1.0.7"],
+        "report": ["matplotlib"],
         "dev": [
             "build",
             "gymnasium[box2d,mujoco]",
@@ -40,6 +42,7 @@ setup(
             "mypy",
             "nbclient",
             "nbformat",
+            "popgym>=1.0.7",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext.checks import Count, Fraction, Size, checked
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers import scan_episodes
 from trax_rl_ext.shapes import Array
 
 Estimator = Callable[[Array, Array, Array, Array, Array], Array]
@@ -44,6 +45,45 @@ def discounted_returns(rewards: Array, gammas: Array) -> Array:
     inputs = (rewards, jnp.moveaxis(jnp.asarray(gammas, float), -1, 0))
     _, returns = jax.lax.scan(step, jnp.zeros_like(rewards[0]), inputs, reverse=True)
     return jnp.moveaxis(returns, 0, -1)
+
+
+def tape_returns(
+    rewards: Array, terminated: Array, truncated: Array, next_values: Array, gamma: float
+) -> Array:
+    """Returns each step's return-to-go on rows of whole episodes, [B, T], by a parallel scan.
+
+    A truncated step, and a row's last, go on to earn `next_values`, the value of their successor.
+
+    >>> ends = jnp.array([[False, True, False, True]])
+    >>> tape_returns(jnp.ones((1, 4)), ends, ends, jnp.zeros((1, 4)), gamma=0.5).tolist()
+    [[1.5, 1.0, 1.5, 1.0]]
+    """
+    is_cut = jnp.asarray(truncated, bool).at[:, -1].set(True)
+    return _sum_to_go(*close_episodes(rewards, terminated, is_cut, next_values, gamma), gamma)
+
+
+def tape_gae(
+    rewards: Array,
+    terminated: Array,
+    truncated: Array,
+    values: Array,
+    next_values: Array,
+    gamma: float,
+    lambda_: float = 0.95,
+) -> Array:
+    """Returns `gae`'s advantages on rows of whole episodes, [B, T], by a parallel scan."""
+    errors = rewards + gamma * jnp.where(terminated, 0, next_values) - values
+    return _sum_to_go(errors, jnp.logical_or(terminated, truncated), gamma * lambda_)
+
+
+def _sum_to_go(terms: Array, dones: Array, decay: float) -> Array:
+    """Backwards in time, x_t = b_t + c·x_{t+1} is a memoroid whose episodes start at `dones`."""
+
+    def compose(later: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[Array, Array]:
+        return later[0] * now[0], now[0] * later[1] + now[1]
+
+    elements = (jnp.full_like(terms, decay), terms[:, ::-1])
+    return scan_episodes(compose, (1, 0), elements, dones[:, ::-1])[1][:, ::-1]
 
 
 def mask_discount(discount: float, discount_mask: Array) -> Array:

@@ -44,6 +44,7 @@ def _one_of(choices: tuple[Any, ...]) -> _Rule:
 Size = Annotated[int, _number(int, "a whole number of at least 1", lambda x: x >= 1)]
 Count = Annotated[int, _number(int, "a whole number of at least 0", lambda x: x >= 0)]
 Seed = Annotated[int, _number(int, "a whole number from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
+Real = Annotated[float, _number(float, "a number", lambda x: True)]
 Positive = Annotated[float, _number(float, "a number above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, _number(float, "a number of at least 0", lambda x: x >= 0)]
 Fraction = Annotated[float, _number(float, "a number from 0 to 1", lambda x: 0 <= x <= 1)]

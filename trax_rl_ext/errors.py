@@ -1,7 +1,9 @@
 """The exceptions of this package. The command line prints them without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class Error(Exception):
@@ -32,3 +34,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns " Did you mean ...?" for the known names nearest to `name`, or an empty string."""
     nearest = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def import_extra(module: str, needed_by: str) -> ModuleType:
+    """Imports an optional dependency, or raises `UsageError` with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{needed_by} needs a package that is not installed. Run: pip install "
+            f"{module.partition('.')[0]}"
+        ) from error

@@ -12,6 +12,7 @@ from trax_rl_ext.checks import NonNegative, check
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.engine import Actor
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.models import build_layer
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.records.checkpoints import fill
@@ -31,7 +32,7 @@ class TrainedPolicy:
         observation_space: spaces.Space,
         action_space: spaces.Space,
     ) -> None:
-        """The actor's network is `Serial(encoder, model)`."""
+        """The actor's network is `Serial(encoder, model)`, and then any layers the trainer adds."""
         self.observation_space = observation_space
         self.action_space = action_space
         self.actor = actor
@@ -45,9 +46,10 @@ class TrainedPolicy:
 
     @property
     def weights(self) -> Tree:
-        """The model's weights, nested as its layers are."""
+        """The model's weights, nested as its layers are. DQN's are (body, heads, exploration)."""
         network = self.actor.network
-        return network.nested(self.variables, network.layer.sublayers[1])[0]
+        _, *parts = network.layer.sublayers
+        return from_stack([network.nested(self.variables, part)[0] for part in parts])
 
     def reset(self, seed: int | None = None) -> None:
         """Starts an episode. A `seed` makes the sampled actions from here on repeatable."""
@@ -88,13 +90,14 @@ def describe_policy(
         except recipes.NotShippedError as error:
             return {"not_shipped": str(error)}
 
-    encoder, model = actor.network.layer.sublayers
+    encoder, model, *top = actor.network.layer.sublayers
     return {
         "observation_space": spaces.describe_space(observation_space),
         "action_space": spaces.describe_space(action_space),
         "distribution": describe(actor.distribution),
         "encoder": describe(encoder),
         "model": describe(model),
+        "top": recipes.describe(top),
     }
 
 
@@ -108,7 +111,7 @@ def load_policy(
     Args:
         output_dir: the run folder, wherever it is now.
         model: needed if the model has layers of your own: what the trainer was given as its
-            `policy_model`, `joint_model` or `model_fn`.
+            `policy_model`, `joint_model`, `model_fn` or `value_body`.
         distribution: needed if that is a class of your own.
     """
     facts, arrays = RunFolder(output_dir).checkpoints.load("policy")
@@ -125,7 +128,8 @@ def load_policy(
 
     distribution = distribution or rebuild("distribution")
     layer = build_layer("model", model or rebuild("model"), policy_distribution=distribution)
-    actor = Actor(tl.Network(tl.Serial(rebuild("encoder"), layer), NETWORK_NAME), distribution)
+    whole = tl.Serial(rebuild("encoder"), layer, rebuild("top"))
+    actor = Actor(tl.Network(whole, NETWORK_NAME), distribution)
     observation_space = spaces.rebuild_space(stored["observation_space"])
     template = jax.eval_shape(
         lambda: actor.init(jax.random.PRNGKey(0), _blank_observation(observation_space))

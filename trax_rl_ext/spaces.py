@@ -11,12 +11,16 @@ from trax_rl_ext.shapes import ShapeDtype
 
 Space = spaces.Space[Any]
 
-_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# A Box whose bounds are as wide as its dtype allows has, in effect, none.
+_UNBOUNDED = 1e30
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+"""The spaces whose elements are single arrays."""
 
 
 def check_spaces(observation_space: Space, action_space: Space) -> None:
     """Raises `UsageError` for spaces that cannot be trained on."""
-    if not isinstance(action_space, _ACTION_SPACES):
+    if not isinstance(action_space, ARRAY_SPACES):
         raise UsageError(
             f"The action space {action_space} is not supported. Use Box, Discrete, MultiDiscrete "
             "or MultiBinary, for example through gymnasium.wrappers.TransformAction."
@@ -26,16 +30,17 @@ def check_spaces(observation_space: Space, action_space: Space) -> None:
 
 def observation_signature(space: Space) -> ShapeDtype:
     """Returns the signature of one stored observation."""
-    if isinstance(space, spaces.Discrete):
-        return ShapeDtype((), np.int32)
-    if isinstance(space, spaces.Box):
-        return ShapeDtype(space.shape, np.uint8 if space.dtype == np.uint8 else np.float32)
+    if isinstance(space, ARRAY_SPACES):
+        dtype = np.dtype(space.dtype)
+        if dtype.itemsize > 4:  # JAX computes in 32 bits. A Box may be too wide for such integers.
+            dtype = np.dtype(np.float32 if isinstance(space, spaces.Box) else np.int32)
+        return ShapeDtype(space.shape or (), dtype)
     return ShapeDtype((spaces.flatdim(space),), np.float32)
 
 
 def observation_to_array(space: Space, observation: Any) -> Any:
-    """Returns an observation in its stored layout: anything but a Box or Discrete is flattened."""
-    if isinstance(space, spaces.Box | spaces.Discrete):
+    """Returns an observation in its stored layout: a Tuple or Dict is flattened."""
+    if isinstance(space, ARRAY_SPACES):
         return observation
     return spaces.flatten(space, observation)
 
@@ -54,11 +59,24 @@ def stack_observations(space: Space, observations: Iterable[Any]) -> np.ndarray:
         raise UsageError(
             f"An observation must be an element of {space}, but has shape {batch.shape[1:]}."
         )
-    if isinstance(space, spaces.Discrete):
-        outside = batch[(batch < space.start) | (batch >= space.start + space.n)]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        outside = batch[(batch < space.start) | (batch >= space.start + sizes)]
         if outside.size:
             raise UsageError(f"An observation must be an element of {space}, but is {outside[0]}.")
     return batch
+
+
+def has_range(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Returns which dimensions of a Box lie between two different, finite bounds."""
+    return (low > -_UNBOUNDED) & (low < high) & (high < _UNBOUNDED)
+
+
+def centre_and_radius(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns those of each dimension of a Box; 0 and 1 where it has no range."""
+    is_bounded = has_range(low, high)
+    low, high = np.where(is_bounded, low, -1.0), np.where(is_bounded, high, 1.0)
+    return (high + low) / 2, (high - low) / 2
 
 
 def action_to_element(space: Space, actions: Any) -> Any:
@@ -71,6 +89,15 @@ def action_to_element(space: Space, actions: Any) -> Any:
         clipped = actions.clip(like_actions(space.low), like_actions(space.high))
         return clipped if np.issubdtype(space.dtype, np.floating) else clipped.round()
     return actions + like_actions(getattr(space, "start", 0))
+
+
+def element_to_action(space: Space, element: Any) -> np.ndarray:
+    """Returns one value of `space` as networks see it: counted from 0, if it is discrete."""
+    if isinstance(space, spaces.Box):
+        element = np.asarray(element, space.dtype)
+    if not space.contains(element):
+        raise UsageError(f"The action must be an element of {space}, but is {element!r}.")
+    return np.asarray(element) - getattr(space, "start", 0)
 
 
 def host_actions(space: Space, actions: Any) -> np.ndarray:

@@ -2,7 +2,11 @@
 
 from trax_rl_ext.distributions.base import Distribution, LogLoss
 from trax_rl_ext.distributions.categorical import Categorical
-from trax_rl_ext.distributions.for_spaces import create_distribution, trainable_distribution
+from trax_rl_ext.distributions.for_spaces import (
+    create_distribution,
+    squashed_distribution,
+    trainable_distribution,
+)
 from trax_rl_ext.distributions.gaussian import Gaussian
 
 __all__ = [
@@ -11,5 +15,6 @@ __all__ = [
     "Gaussian",
     "LogLoss",
     "create_distribution",
+    "squashed_distribution",
     "trainable_distribution",
 ]

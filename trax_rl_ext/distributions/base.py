@@ -50,6 +50,13 @@ class Distribution(abc.ABC):
     def kl(self, inputs: Array, other_inputs: Array) -> Array:
         """Returns KL(the distribution at `inputs` ‖ that at `other_inputs`)."""
 
+    def uniform_with(self, noise: Array) -> Array:
+        """Returns points whose actions are spread evenly, for the warm-up of replay trainers."""
+        raise UsageError(
+            f"{type(self).__name__} cannot act at random. Define its uniform_with(noise), or set "
+            "n_warmup_interactions = 0."
+        )
+
     def to_action(self, point: Array) -> Array:
         """Returns the action that a point stands for, in the environment's units."""
         return point

@@ -45,6 +45,11 @@ class Categorical(Distribution):
     def sample_with(self, inputs: Array, noise: Array) -> Array:
         return jnp.argmax(self._logits(inputs) + noise, axis=-1)
 
+    def uniform_with(self, noise: Array) -> Array:
+        return self.sample_with(
+            jnp.zeros((*noise.shape[: -len(self.shape) - 1], self.n_inputs)), noise
+        )
+
     def mode(self, inputs: Array) -> Array:
         return jnp.argmax(self._logits(inputs), axis=-1)
 

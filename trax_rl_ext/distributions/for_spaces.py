@@ -34,6 +34,19 @@ def trainable_distribution(space: Space, **gaussian_options: Any) -> Distributio
 
     σ starts at a quarter of each action's range. Gin bindings of `Gaussian` take precedence.
     """
-    defaults = {"std": 0.5, "learn_std": "free", "fit_to_bounds": True}
-    unbound = {k: v for k, v in defaults.items() if k not in gin.get_bindings(Gaussian)}
-    return create_distribution(space, **unbound | gaussian_options)
+    defaults = _unbound(std=0.5, learn_std="free", fit_to_bounds=True)
+    return create_distribution(space, **defaults | gaussian_options)
+
+
+@gin.configurable(denylist=["space"])
+def squashed_distribution(space: Space, **gaussian_options: Any) -> Distribution:
+    """The default of SAC and MPO: tanh of a Gaussian whose σ, at first 1, the network outputs.
+
+    Gin bindings of `Gaussian` take precedence.
+    """
+    defaults = _unbound(learn_std="log", log_std_limits=(-20, 2), squash=True)
+    return create_distribution(space, **defaults | gaussian_options)
+
+
+def _unbound(**defaults: Any) -> dict[str, Any]:
+    return {k: v for k, v in defaults.items() if k not in gin.get_bindings(Gaussian)}

@@ -14,11 +14,11 @@ from trax_rl_ext.distributions.base import Distribution
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
+from trax_rl_ext.spaces import centre_and_radius, has_range
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "softplus": jax.nn.softplus}
-# A Box whose bounds are as wide as its dtype allows has, in effect, none.
-_UNBOUNDED = 1e30
+_ALMOST_1 = 1 - 1e-6
 
 
 @gin.configurable(denylist=["shape", "bounds"])
@@ -89,14 +89,12 @@ class Gaussian(Distribution):
             )
 
         low, high = (self._per_dimension("bounds", bound) for bound in bounds)
-        is_bounded = (low > -_UNBOUNDED) & (low < high) & (high < _UNBOUNDED)
-        if squash and not is_bounded.all():
+        if squash and not has_range(low, high).all():
             raise UsageError(
                 f"Gaussian.squash needs a finite range in every dimension, but the actions go "
                 f"from {low} to {high}. Set Gaussian.squash = False."
             )
-        low, high = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._centre, self._radius = centre_and_radius(low, high)
 
     @property
     def n_inputs(self) -> int:
@@ -108,6 +106,10 @@ class Gaussian(Distribution):
     def sample_with(self, inputs: Array, noise: Array) -> Array:
         mean, log_std = self.mean_and_log_std(inputs)
         return mean + jnp.exp(log_std) * noise
+
+    def uniform_with(self, noise: Array) -> Array:
+        fractions = jnp.clip(jax.lax.erf(noise / math.sqrt(2)), -_ALMOST_1, _ALMOST_1)
+        return jnp.arctanh(fractions) if self._squash else self._stretch(fractions)
 
     def mode(self, inputs: Array) -> Array:
         return self.mean_and_log_std(inputs)[0]

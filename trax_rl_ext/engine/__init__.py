@@ -1,13 +1,15 @@
 """Collecting and learning, as pure functions of one `TrainState`. It knows no files and no gin."""
 
 from trax_rl_ext.engine.acting import Actor
+from trax_rl_ext.engine.cadences import in_phases, in_turns
 from trax_rl_ext.engine.drivers import CompiledDriver, Driver, HostDriver
 from trax_rl_ext.engine.evaluation import evaluate
 from trax_rl_ext.engine.learning import Learner
 from trax_rl_ext.engine.objective import Fields, Objective, Term
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import TrainState
-from trax_rl_ext.engine.step_rules import GradientStep, StepRule, StopAtKL
+from trax_rl_ext.engine.step_rules import GradientStep, SplitStep, StepRule, StopAtKL
+from trax_rl_ext.engine.target_networks import TargetNetworks
 from trax_rl_ext.engine.update import Update
 
 __all__ = [
@@ -20,10 +22,14 @@ __all__ = [
     "HostDriver",
     "Learner",
     "Objective",
+    "SplitStep",
     "StepRule",
     "StopAtKL",
+    "TargetNetworks",
     "Term",
     "TrainState",
     "Update",
     "evaluate",
+    "in_phases",
+    "in_turns",
 ]

@@ -66,10 +66,13 @@ class Actor:
         observations: Array,
         starts: Array,
         noise: Array,
+        is_random: Array | None = None,
     ) -> Decision:
-        """Acts on the distribution's `noise`; zeros give the greedy action."""
+        """Acts on the distribution's `noise`, where zeros are greedy; or uniformly at random."""
         dist_inputs, memory = self._run(variables, memory, observations, starts)
         points = self.distribution.sample_with(dist_inputs, noise)
+        if is_random is not None:
+            points = jnp.where(is_random, self.distribution.uniform_with(noise), points)
         return Decision(points, self.distribution.to_action(points), dist_inputs, memory)
 
     @functools.cached_property

@@ -47,6 +47,10 @@ class Driver(abc.ABC):
         observation = spaces.observation_signature(self._task.observation_space)
         return self._learner.init(key, observation, self._shape)
 
+    def _orders(self, state: TrainState) -> tuple[Array, Array | None]:
+        """Returns the next collection's key, and whether it acts at random."""
+        return state.key_for("collect"), self._learner.is_warming_up(state)
+
 
 class CompiledDriver(Driver):
     """Runs many epochs in one compiled call, which takes its limits at run time."""
@@ -70,7 +74,7 @@ class CompiledDriver(Driver):
     def _epochs(self, state: TrainState, limits: Array) -> tuple[TrainState, Array]:
         def epoch(carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
             state, counts = carry
-            envs, new = self._rollout.collect(state.variables, state.envs, state.key_for("collect"))
+            envs, new = self._rollout.collect(state.variables, state.envs, *self._orders(state))
             state = self._learner.learn(state._replace(envs=envs), new)
             return state, counts + jnp.array([1, new.mask.sum()], jnp.int32)
 
@@ -84,12 +88,13 @@ class HostDriver(Driver):
     def __init__(self, task: RLTask, learner: Learner, shape: EpochShape) -> None:
         super().__init__(task, learner, shape)
         self._learn = jax.jit(learner.learn, donate_argnums=0)
-        self._collect_key = jax.jit(lambda state: state.key_for("collect"))
+        self._compiled_orders = jax.jit(self._orders)
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
-        new = self._rollout.collect(state.variables, self._collect_key(state), self._shape)
+        key, is_random = self._compiled_orders(state)
+        new = self._rollout.collect(state.variables, key, self._shape, is_random)
         return jax.block_until_ready(self._learn(state, new)), int(new.mask.sum())
 
     def close(self) -> None:

@@ -35,9 +35,13 @@ class HostRollout:
         self._memory: Tree = None
         self._is_midway = False
 
-    def collect(self, variables: tl.Variables, key: Array, shape: EpochShape) -> Trajectory:
+    def collect(
+        self, variables: tl.Variables, key: Array, shape: EpochShape, is_random: Array | None = None
+    ) -> Trajectory:
         """Returns an epoch's experience."""
-        steps = list(self.play(variables, key, shape.n_steps, shape.whole_episodes))
+        steps = list(
+            self.play(variables, key, shape.n_steps, shape.whole_episodes, is_random=is_random)
+        )
 
         def stack(*by_time: np.ndarray) -> np.ndarray:
             padding = [np.zeros_like(by_time[0])] * (shape.n_steps - len(by_time))
@@ -52,6 +56,7 @@ class HostRollout:
         n_steps: int,
         whole_episodes: bool,
         temperature: float = 1.0,
+        is_random: Array | None = None,
     ) -> Iterator[Trajectory]:
         """Yields up to `n_steps` steps, with arrays [B, ...].
 
@@ -68,7 +73,7 @@ class HostRollout:
                 noise_key = random.integers(2**32, size=2, dtype=np.uint32)
                 noise_shape = (min(n_steps, _NOISE_BLOCK), len(self._envs))
                 noise = temperature * np.asarray(self._actor.compiled_noise(noise_key, noise_shape))
-            step = self._step(variables, noise[t % _NOISE_BLOCK], is_playing)
+            step = self._step(variables, noise[t % _NOISE_BLOCK], is_random, is_playing)
             yield step
             if whole_episodes:
                 is_playing = is_playing & ~step.dones
@@ -106,9 +111,13 @@ class HostRollout:
             )
         return result[0]
 
-    def _step(self, variables: tl.Variables, noise: Array, is_playing: np.ndarray) -> Trajectory:
+    def _step(
+        self, variables: tl.Variables, noise: Array, is_random: Array | None, is_playing: np.ndarray
+    ) -> Trajectory:
         observations, starts, memory = self._observations, self._starts, self._memory
-        decision = self._actor.compiled_act(variables, memory, observations, starts, noise)
+        decision = self._actor.compiled_act(
+            variables, memory, observations, starts, noise, is_random
+        )
         actions = spaces.host_actions(self._task.action_space, decision.actions)
         successors = np.zeros_like(observations)
         rewards = np.zeros(len(actions), np.float32)

@@ -1,19 +1,22 @@
 """`Learner`: an algorithm as data, and the one function that learns from an epoch's experience."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
-from trax_rl_ext.buffers import LastEpochs
+from trax_rl_ext.buffers import LastEpochs, Replay
 from trax_rl_ext.engine.acting import Actor
+from trax_rl_ext.engine.cadences import Cadence, in_phases, when
 from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import TrainState, tally
 from trax_rl_ext.engine.update import Update
+from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.shapes import Array, ShapeDtype
 from trax_rl_ext.trajectory import Trajectory
 
@@ -22,12 +25,22 @@ _RETURN, _LENGTH = "rl/avg_return", "rl/avg_episode_length"
 
 @dataclasses.dataclass(frozen=True)
 class Learner:
-    """Who acts, what is kept, and the updates that run after each collection, in order."""
+    """Who acts, what is kept, and the updates that run after each collection."""
 
     actor: Actor
-    buffer: LastEpochs
+    buffer: LastEpochs | Replay
     updates: Sequence[Update]
     gamma: float
+    cadence: Cadence = in_phases
+    n_warmup_interactions: int = 0
+    """An epoch that begins before so many acts at random, and learns nothing."""
+    schedules: Mapping[str, Schedule] = dataclasses.field(default_factory=dict)
+    """By a layer's path, its state as a function of the interactions so far."""
+
+    def is_warming_up(self, state: TrainState) -> Array | None:
+        """Whether the epoch that follows `state` is part of the warm-up, if there is one."""
+        n_warmup = self.n_warmup_interactions
+        return state.n_interactions < float(n_warmup) if n_warmup else None
 
     def init(self, key: Array, observation: ShapeDtype, shape: EpochShape) -> TrainState:
         """Returns the state before the first epoch. Tracing this checks every layer."""
@@ -35,7 +48,9 @@ class Learner:
         state = TrainState(
             key=key,
             epoch=jnp.zeros((), jnp.int32),
+            interactions=jnp.zeros(2, jnp.int32),
             variables=tl.Variables({}, {}, {}),
+            target_weights={},
             slots={},
             n_steps={},
             buffer=(),
@@ -46,9 +61,10 @@ class Learner:
         variables = self.actor.init(state.key_for("weights"), observations)
         example = self._example(variables, observations, shape.n_steps)
         state = state._replace(variables=variables, buffer=self.buffer.init(example))
+        _, experience = self.buffer.add(state.buffer, example, state.epoch)
         for update in self.updates:
-            state = update.init(state, example)
-        return state
+            state = update.init(state, experience)
+        return self._follow_schedules(state)
 
     def learn(self, state: TrainState, new: Trajectory) -> TrainState:
         """Ends an epoch: stores its experience and runs the updates."""
@@ -58,13 +74,24 @@ class Learner:
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
         # The updates' loops carry the state, and need neither of its large parts.
         light = state._replace(returns=tracker, totals=totals, buffer=(), envs=())
-        for update in self.updates:
-            light = update.run(light, experience)
+        run_updates = functools.partial(self.cadence, self.updates, experience)
+        is_warming_up = self.is_warming_up(state)
+        light = (
+            run_updates(light)
+            if is_warming_up is None
+            else when(~is_warming_up, run_updates, light)
+        )
         # Only now, so that the policy which learns starts as exactly the one that acted.
         variables = self._absorb_statistics(light.variables, new)
-        return light._replace(
+        state = light._replace(
             epoch=state.epoch + 1, variables=variables, buffer=buffer, envs=state.envs
         )
+        return self._follow_schedules(state.counting(new.mask.sum()))
+
+    def _follow_schedules(self, state: TrainState) -> TrainState:
+        values = {k: jnp.float32(at(state.n_interactions)) for k, at in self.schedules.items()}
+        variables = state.variables._replace(state=state.variables.state | values)
+        return state._replace(variables=variables)
 
     def _absorb_statistics(self, variables: tl.Variables, new: Trajectory) -> tl.Variables:
         """Shows the new observations to each normaliser once, even if networks share it."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
+from trax_rl_ext.engine.state import TrainState, derive_key
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.frame import Mode
@@ -30,12 +31,13 @@ class Fields:
         self,
         batch: Batch,
         derivations: Derivations,
-        variables: tl.Variables,
+        state: TrainState,
         key: Array,
         mode: Mode | None,
     ) -> None:
         """With `mode` None, networks create the variables that they lack."""
-        self.variables = variables
+        self.variables = state.variables
+        self._state = state
         self._values = dict(batch)
         self._derivations = derivations
         self._key = key
@@ -53,23 +55,47 @@ class Fields:
             self._values[name] = self._derivations[name](self)
         return self._values[name]
 
-    def result_of(self, network: tl.Network) -> Result:
-        """Returns the result of `network` on the observations, which is computed once."""
+    def key_for(self, purpose: str) -> Array:
+        """Returns this batch's key for one purpose."""
+        return derive_key(self._key, purpose)
+
+    def on(self, name: str) -> "Fields":
+        """Returns the batch that is in the field `name`, with the same weights."""
+        state = self._state._replace(variables=self.variables)
+        return Fields(self[name], {}, state, self.key_for(name), self._mode)
+
+    def result_of(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network on the observations, once: `more` inputs must always be the same."""
         if network not in self._results:
-            self._results[network] = self.call(network, self["observations"])
+            self._results[network] = self.call(network, from_stack((self["observations"], *more)))
         return self._results[network]
+
+    def frozen(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network as in evaluation. A gradient reaches `more` inputs, but no weight."""
+        return self._with_weights(jax.lax.stop_gradient(self.variables.weights), network, more)
+
+    def target(self, network: tl.Network, *more: Array) -> Result:
+        """The same, with the weights of its target network."""
+        return self._with_weights(self._state.target_weights, network, more)
 
     def call(self, network: tl.Network, inputs: Any) -> Result:
         """Runs a network from the memory at the batch's first step, and keeps its new state."""
-        memory = jax.tree.map(lambda x: x[:, 0], self["_memory"])
-        variables = self.variables._replace(memory=memory)
-        steps = tl.Steps(self["mask"] != 0, self["starts"])
+        variables, steps = self._context()
         if self._mode is None:
             result = network.init(variables, inputs, self._key, steps)
         else:
             result = network.apply(variables, inputs, self._key, self._mode, steps)
         self.variables = result.variables._replace(memory={})
         return result
+
+    def _with_weights(self, weights: Tree, network: tl.Network, more: tuple[Array, ...]) -> Result:
+        variables, steps = self._context()
+        inputs = from_stack((self["observations"], *more))
+        return network.apply(variables._replace(weights=weights), inputs, steps=steps)
+
+    def _context(self) -> tuple[tl.Variables, tl.Steps]:
+        memory = jax.tree.map(lambda x: x[:, 0], self["_memory"])
+        return self.variables._replace(memory=memory), tl.Steps(self["mask"] != 0, self["starts"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,13 +141,13 @@ class Objective:
     def evaluate(
         self,
         names: Iterable[str],
-        variables: tl.Variables,
+        state: TrainState,
         batch: Batch,
         key: Array,
         mode: Mode | None,
     ) -> tuple[dict[str, Array], tl.Variables]:
         """Returns the values of the named terms, and the variables with their new state."""
-        fields = Fields(batch, self.derivations, variables, key, mode)
+        fields = Fields(batch, self.derivations, state, key, mode)
         return {name: self.terms[name](fields) for name in names}, fields.variables
 
 

@@ -49,7 +49,11 @@ class Rollout:
         return Episodes(states, observations, n_steps, memory)
 
     def collect(
-        self, variables: tl.Variables, episodes: Episodes, key: Array
+        self,
+        variables: tl.Variables,
+        episodes: Episodes,
+        key: Array,
+        is_random: Array | None = None,
     ) -> tuple[Episodes, Trajectory]:
         """Returns the episodes to go on with, and the steps taken."""
         n_envs, n_steps, whole_episodes = self.shape
@@ -60,7 +64,9 @@ class Rollout:
         def step(now: Episodes, inputs: tuple[Array, Tree, Array]) -> tuple[Episodes, Trajectory]:
             noise, fresh, keys = inputs
             starts = now.n_steps == 0
-            decision = self.actor.act(variables, now.memory, now.observations, starts, noise)
+            decision = self.actor.act(
+                variables, now.memory, now.observations, starts, noise, is_random
+            )
             actions = spaces.action_to_element(self.env.action_space, decision.actions)
             states, observations, rewards, terminated = jax.vmap(self._step)(
                 now.states, actions, keys

@@ -12,6 +12,8 @@ from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.layers import Variables
 from trax_rl_ext.shapes import Array, Tree
 
+_BASE = 2**24
+
 Totals = dict[str, Array]
 """For each tag, [sum, count] of the values since the last report."""
 
@@ -22,7 +24,10 @@ class TrainState(NamedTuple):
     key: Array
     """The run's root key. It never changes: see `key_for`."""
     epoch: Array
+    interactions: Array
+    """How many were collected, as two digits, since one would overflow."""
     variables: Variables
+    target_weights: dict[str, Tree]
     slots: dict[str, Tree]
     """Optimiser state, by the name of the group of weights that it serves."""
     n_steps: dict[str, Array]
@@ -33,10 +38,24 @@ class TrainState(NamedTuple):
     envs: Tree = ()
     """The episodes under way in compiled environments."""
 
+    @property
+    def n_interactions(self) -> Array:
+        """As a float, for schedules."""
+        return self.interactions[0] * float(_BASE) + self.interactions[1]
+
+    def counting(self, n_more: Array) -> "TrainState":
+        """Returns the state with that many more interactions."""
+        carry, low = jnp.divmod(self.interactions[1] + n_more, _BASE)
+        return self._replace(interactions=jnp.stack([self.interactions[0] + carry, low]))
+
     def key_for(self, purpose: str) -> Array:
         """Returns this epoch's key for one purpose, which no other use of randomness can shift."""
-        key = jax.random.fold_in(self.key, self.epoch)
-        return jax.random.fold_in(key, np.uint32(zlib.crc32(purpose.encode())))
+        return derive_key(jax.random.fold_in(self.key, self.epoch), purpose)
+
+
+def derive_key(key: Array, purpose: str) -> Array:
+    """Returns a key that is independent of those for other purposes."""
+    return jax.random.fold_in(key, np.uint32(zlib.crc32(purpose.encode())))
 
 
 def tally(totals: Totals, values: Mapping[str, Any], counts: Any = True) -> Totals:

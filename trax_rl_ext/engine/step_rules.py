@@ -79,20 +79,59 @@ class GradientStep:
         self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
     ) -> Step:
         (value, evaluation), gradients = jax.value_and_grad(loss, has_aux=True)(weights)
+        weights, slots, logs = self.descend(gradients, weights, slots, n_steps)
+        return Step(weights, slots, evaluation, {"loss": value, **logs}, jnp.array(True))
+
+    def descend(
+        self, gradients: Collection, weights: Collection, slots: dict[str, Tree], n_steps: Array
+    ) -> tuple[Collection, dict[str, Tree], dict[str, Any]]:
+        """Returns (weights, slots, logs) after a step along these gradients."""
         rate = self.schedule(n_steps)
-        logs = {"loss": value, "gradients_l2": optax.tree.norm(gradients), "learning_rate": rate}
+        logs = {"gradients_l2": optax.tree.norm(gradients), "learning_rate": rate}
         clipped = self._groups(self.optimizer.clip(gradients))
         new_weights, slots = {}, dict(slots)
         for name, part in self._groups(weights).items():
             stepped, slots[name] = self.optimizer.update(clipped[name], part, slots[name], rate)
             new_weights.update(stepped)
-        return Step(new_weights, slots, evaluation, logs, jnp.array(True))
+        return new_weights, slots, logs
 
     def _groups(self, arrays: Collection) -> dict[str, Collection]:
         groups: dict[str, Collection] = {}
         for path, value in arrays.items():
             groups.setdefault(SHARED if path in self.shared_paths else self.name, {})[path] = value
         return groups
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitStep:
+    """One gradient for two optimisers: `other` steps the weights at `paths`, and `main` the rest.
+
+    So a temperature or a multiplier has its own rate, and no part in the clipping of the rest.
+    """
+
+    main: GradientStep
+    other: GradientStep
+    paths: frozenset[str]
+
+    logs = GradientStep.logs
+    watches = ()
+
+    def init(self, weights: Collection) -> dict[str, Tree]:
+        rest, apart = self._split(weights)
+        return self.main.init(rest) | self.other.init(apart)
+
+    def step(
+        self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
+    ) -> Step:
+        (value, evaluation), gradients = jax.value_and_grad(loss, has_aux=True)(weights)
+        main_parts, other_parts = zip(self._split(gradients), self._split(weights), strict=True)
+        rest, slots, logs = self.main.descend(*main_parts, slots, n_steps)
+        apart, slots, _ = self.other.descend(*other_parts, slots, n_steps)
+        return Step(rest | apart, slots, evaluation, {"loss": value, **logs}, jnp.array(True))
+
+    def _split(self, arrays: Collection) -> tuple[Collection, Collection]:
+        apart = {path: value for path, value in arrays.items() if path in self.paths}
+        return {path: value for path, value in arrays.items() if path not in apart}, apart
 
 
 @dataclasses.dataclass(frozen=True)

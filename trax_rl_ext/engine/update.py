@@ -2,22 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
 from trax_rl_ext.engine.objective import Batch, Objective
 from trax_rl_ext.engine.state import TrainState, tally
 from trax_rl_ext.engine.step_rules import Evaluation, StepRule
+from trax_rl_ext.engine.target_networks import TargetNetworks
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.frame import Collection
-from trax_rl_ext.shapes import Array
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.shapes import Array, Tree
 
 
 class Batches(Protocol):
@@ -32,20 +32,23 @@ class Batches(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Update:
-    """One phase of an epoch's learning."""
+    """Trains some networks on some losses."""
 
     name: str
-    network: tl.Network
-    """Its weights are trained, along with those that the losses own."""
+    networks: Sequence[tl.Network]
+    """Their weights are trained, along with those that the losses own."""
     objective: Objective
-    batches: Callable[[TrainState, Trajectory], Batches]
+    batches: Callable[[TrainState, Tree], Batches]
     """Called as the update starts, so targets made here come from weights frozen at that time."""
     step_rule: StepRule
-    n_steps: int
-    n_evals: int
-    """How many times the terms are measured: evenly spread, the last after the last step."""
-    n_eval_steps: int
+    n_steps: int | Fraction
+    """In each epoch."""
+    n_evals: int = 0
+    """How many times a phase measures the terms: evenly spread, the last after the last step."""
+    n_eval_steps: int = 0
     """On how many batches each time."""
+    targets: TargetNetworks | None = None
+    """Copies that follow this update's steps. Every update can read them."""
 
     @property
     def tags(self) -> list[str]:
@@ -53,15 +56,18 @@ class Update:
         logs = [self._tag(name) for name in (*self.step_rule.logs, "steps_per_epoch")]
         return logs + [f"metrics/{name}" for name in self.objective.terms]
 
-    def init(self, state: TrainState, example: Trajectory) -> TrainState:
+    def init(self, state: TrainState, example: Tree) -> TrainState:
         """Adds the terms' own variables and the optimiser's slots, and checks every term."""
+        if self.targets is not None:
+            state = state._replace(target_weights=self.targets.init(state.variables.weights))
         batches = self.batches(state, example)
         batch = batches.take(batches.plan(state.key, 1)[0])
         _, variables = self.objective.evaluate(
-            self.objective.terms, state.variables, batch, state.key_for("weights"), mode=None
+            self.objective.terms, state, batch, state.key_for("weights"), mode=None
         )
+        state = state._replace(variables=variables)
         for name, term in self.objective.losses.items():
-            loss = functools.partial(self._loss, [name], variables, batch, state.key)
+            loss = functools.partial(self._loss, [name], [], state, batch, state.key)
             if term.needs_gradient and not _has_gradient(loss, self._trained(variables)):
                 raise UsageError(
                     f"{term.label} has no gradient with respect to the weights of the {self.name} "
@@ -73,87 +79,71 @@ class Update:
             if shapes.signature(slots[group]) != shapes.signature(state.slots[group]):
                 raise UsageError("Updates that share optimiser state need one kind of optimiser.")
         return state._replace(
-            variables=variables,
             slots=state.slots | slots,
             n_steps=state.n_steps | {self.name: jnp.zeros((), jnp.int32)},
         )
 
-    def run(self, state: TrainState, experience: Trajectory) -> TrainState:
-        """Takes this epoch's steps and measurements."""
-        batches = self.batches(state, experience)
-        key = state.key_for(self.name)
-        plans = batches.plan(key, self.n_steps + self.n_evals * self.n_eval_steps)
-        first = state.n_steps[self.name]
-
-        def train(carry: tuple[TrainState, Array], end: Any) -> tuple[TrainState, Array]:
-            def goes_on(carry: tuple[TrainState, Array]) -> Array:
-                return carry[1] & (carry[0].n_steps[self.name] - first < end)
-
-            def step(carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-                index = carry[0].n_steps[self.name] - first
-                batch = batches.take(plans[index])
-                return self._step(carry[0], batch, jax.random.fold_in(key, index))
-
-            return jax.lax.while_loop(goes_on, step, carry)
-
-        def measure(state: TrainState, plan: Array) -> tuple[TrainState, None]:
-            values, _ = self.objective.evaluate(
-                self.objective.terms, state.variables, batches.take(plan), key, "eval"
-            )
-            logs = {f"metrics/{name}": value for name, value in values.items()}
-            return state._replace(totals=tally(state.totals, logs)), None
-
-        def train_and_measure(carry: Any, inputs: tuple[Any, Array]) -> tuple[Any, None]:
-            state, is_going = train(carry, inputs[0])
-            return (jax.lax.scan(measure, state, inputs[1])[0], is_going), None
-
-        carry = (state, jnp.array(True))
-        if self.n_evals == 0:
-            state, _ = train(carry, self.n_steps)
-        else:
-            ends = np.arange(1, self.n_evals + 1) * self.n_steps // self.n_evals
-            eval_plans = jnp.stack(jnp.split(plans[self.n_steps :], self.n_evals))
-            (state, _), _ = jax.lax.scan(train_and_measure, carry, (ends, eval_plans))
-        logs = {self._tag("steps_per_epoch"): state.n_steps[self.name] - first}
-        return state._replace(totals=tally(state.totals, logs))
-
-    def _step(self, state: TrainState, batch: Batch, key: Array) -> tuple[TrainState, Array]:
+    def step(
+        self, state: TrainState, batch: Batch, key: Array, measures: bool
+    ) -> tuple[TrainState, Array]:
+        """Returns the state after a step, and whether it was taken. It may log all terms too."""
         variables, n_steps = state.variables, state.n_steps[self.name]
-        loss = functools.partial(self._loss, list(self.objective.losses), variables, batch, key)
+        watched = list(self.objective.metrics if measures else self.step_rule.watches)
+        loss = functools.partial(self._loss, self.objective.losses, watched, state, batch, key)
         step = self.step_rule.step(loss, self._trained(variables), state.slots, n_steps)
         variables = variables._replace(
             weights=variables.weights | step.weights,
             state=shapes.select(step.is_taken, step.evaluation.state, variables.state),
         )
-        logs = {self._tag(name): value for name, value in step.logs.items()}
+        n_steps += step.is_taken
         state = state._replace(
-            variables=variables,
-            slots=step.slots,
-            n_steps=state.n_steps | {self.name: n_steps + step.is_taken},
-            totals=tally(state.totals, logs, step.is_taken),
+            variables=variables, slots=step.slots, n_steps=state.n_steps | {self.name: n_steps}
         )
-        return state, step.is_taken
+        if self.targets is not None:
+            copies = self.targets.follow(state.target_weights, variables.weights, n_steps)
+            state = state._replace(target_weights=copies)
+        if measures:
+            state = _with_metrics(state, step.evaluation.terms)
+        return self.log(state, step.logs, step.is_taken), step.is_taken
+
+    def measure(self, state: TrainState, batch: Batch, key: Array) -> TrainState:
+        """Logs every term's value on a batch."""
+        values, _ = self.objective.evaluate(self.objective.terms, state, batch, key, "eval")
+        return _with_metrics(state, values)
+
+    def log(self, state: TrainState, values: Mapping[str, Any], counts: Any = True) -> TrainState:
+        """Logs facts about this update's steps."""
+        logs = {self._tag(name): value for name, value in values.items()}
+        return state._replace(totals=tally(state.totals, logs, counts))
 
     def _loss(
         self,
-        losses: list[str],
-        variables: tl.Variables,
+        losses: Iterable[str],
+        watched: Iterable[str],
+        state: TrainState,
         batch: Batch,
         key: Array,
         weights: Collection,
     ) -> tuple[Array, Evaluation]:
-        variables = variables._replace(weights=variables.weights | weights)
-        names = [*losses, *self.step_rule.watches]
-        values, variables = self.objective.evaluate(names, variables, batch, key, "train")
+        variables = state.variables._replace(weights=state.variables.weights | weights)
+        values, variables = self.objective.evaluate(
+            [*losses, *watched], state._replace(variables=variables), batch, key, "train"
+        )
         total = functools.reduce(jnp.add, (values[name] for name in losses))
         return total, Evaluation(values, variables.state)
 
     def _trained(self, variables: tl.Variables) -> Collection:
-        paths = self.network.paths.union(*(t.network.paths for t in self.objective.losses.values()))
+        networks = [*self.networks, *(term.network for term in self.objective.losses.values())]
+        paths = frozenset[str]().union(*(network.paths for network in networks))
         return {path: value for path, value in variables.weights.items() if path in paths}
 
     def _tag(self, name: str) -> str:
         return f"training/{self.name}/{name}"
+
+
+def _with_metrics(state: TrainState, values: Mapping[str, Array]) -> TrainState:
+    logs = {f"metrics/{name}": value for name, value in values.items()}
+    return state._replace(totals=tally(state.totals, logs))
 
 
 def _has_gradient(loss: Callable[[Collection], tuple[Array, Any]], weights: Collection) -> bool:

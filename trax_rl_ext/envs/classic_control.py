@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from trax_rl_ext.envs.jax_env import JaxEnv
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.spaces import Space
 
 _Step = tuple[Array, Array, Array, Array]
 
 
-def _symmetric_box(*limits: float) -> Space:
+def symmetric_box(*limits: float) -> Space:
+    """Returns the vectors within ± these limits."""
     high = np.array(limits, np.float32)
     return Box(-high, high)
 
@@ -35,7 +35,7 @@ class CartPole:
     _MAX_X, _MAX_ANGLE = 2.4, math.radians(12)
 
     max_steps: int | None = 500
-    observation_space = _symmetric_box(2 * _MAX_X, np.inf, 2 * _MAX_ANGLE, np.inf)
+    observation_space = symmetric_box(2 * _MAX_X, np.inf, 2 * _MAX_ANGLE, np.inf)
     action_space: Space = Discrete(2)
 
     def reset(self, key: Array) -> tuple[Array, Array]:
@@ -67,7 +67,7 @@ class Acrobot:
     _MAX_SPINS = (4 * math.pi, 9 * math.pi)
 
     max_steps: int | None = 500
-    observation_space = _symmetric_box(1, 1, 1, 1, *_MAX_SPINS)
+    observation_space = symmetric_box(1, 1, 1, 1, *_MAX_SPINS)
     action_space: Space = Discrete(3)
 
     def reset(self, key: Array) -> tuple[Array, Array]:
@@ -114,8 +114,8 @@ class Pendulum:
     _GRAVITY, _DT, _MAX_SPIN = 10.0, 0.05, 8.0
 
     max_steps: int | None = 200
-    observation_space = _symmetric_box(1, 1, _MAX_SPIN)
-    action_space = _symmetric_box(2)
+    observation_space = symmetric_box(1, 1, _MAX_SPIN)
+    action_space = symmetric_box(2)
 
     def reset(self, key: Array) -> tuple[Array, Array]:
         state = jnp.array([math.pi, 1]) * jax.random.uniform(key, (2,), minval=-1, maxval=1)
@@ -165,19 +165,8 @@ class MountainCarContinuous(MountainCar):
     """`MountainCar` with a throttle that costs its square, and 100 for arriving."""
 
     max_steps: int | None = 999
-    action_space = _symmetric_box(1)
+    action_space = symmetric_box(1)
 
     def step(self, state: Array, action: Array, key: Array) -> _Step:
         state, has_arrived = self._drive(state, 0.0015 * action[0], goal=0.45)
         return state, state, 100.0 * has_arrived - 0.1 * action[0] ** 2, has_arrived
-
-
-TWINS: dict[str, Callable[[], JaxEnv]] = {
-    "CartPole-v0": CartPole,
-    "CartPole-v1": CartPole,
-    "Acrobot-v1": Acrobot,
-    "Pendulum-v1": Pendulum,
-    "MountainCar-v0": MountainCar,
-    "MountainCarContinuous-v0": MountainCarContinuous,
-}
-"""The twin of each Gymnasium id. The time limit is taken from Gymnasium's registry."""

@@ -36,9 +36,10 @@ def check_jax_env(env: JaxEnv) -> None:
     """Traces one reset and one step, and raises `UsageError` if they break the protocol."""
     name = type(env).__name__
     check(f"{name}.max_steps", env.max_steps, Size | None)
-    if not isinstance(env.observation_space, gymnasium.spaces.Box | gymnasium.spaces.Discrete):
+    if not isinstance(env.observation_space, spaces.ARRAY_SPACES):
         raise UsageError(
-            f"{name}.observation_space must be a Box or Discrete in a JAX environment."
+            f"In a JAX environment, {name}.observation_space must be a Box, Discrete, "
+            "MultiDiscrete or MultiBinary."
         )
 
     def reset_and_step(key: Array, action: Array) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.errors import UsageError, import_extra, suggestion
 
 Env = gymnasium.Env[Any, Any]
 
@@ -17,6 +17,8 @@ _LACKS_A_SPACE = re.compile("must specify an (action|observation) space")
 
 def make_registered(env_id: str, **kwargs: Any) -> Env:
     """Returns `gymnasium.make(env_id, **kwargs)`, or raises `UsageError`."""
+    if env_id.rpartition(":")[2].startswith("popgym-"):
+        import_extra("popgym", needed_by=env_id)  # It registers its ids.
     try:
         return gymnasium.make(env_id, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:

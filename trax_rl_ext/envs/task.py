@@ -11,9 +11,9 @@ import gymnasium
 
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Fraction, Size, checked
-from trax_rl_ext.envs.classic_control import TWINS
 from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv, check_jax_env
 from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
+from trax_rl_ext.envs.twins import TWINS
 from trax_rl_ext.errors import UsageError
 
 _logger = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class RLTask:
         elif self._own_jax_env is not None:
             return self._own_jax_env
         elif not isinstance(self.settings["env"], str) or self.env_name not in TWINS:
-            obstacle = f"only the ids {', '.join(TWINS)} have a JAX twin"
+            obstacle = f"only these ids have a JAX twin: {', '.join(TWINS)}"
         elif self.settings["env_kwargs"]:
             obstacle = "a JAX twin takes no RLTask.env_kwargs"
         else:
@@ -187,7 +187,10 @@ def _time_limits(env: Any) -> list[gymnasium.wrappers.TimeLimit[Any, Any]]:
 
 
 def _time_limit(env: Env) -> int | None:
-    return min((wrapper._max_episode_steps for wrapper in _time_limits(env)), default=None)
+    limits = [wrapper._max_episode_steps for wrapper in _time_limits(env)]
+    if type(env.unwrapped).__module__.startswith("popgym."):  # These count their own steps.
+        limits.append(getattr(env.unwrapped, "max_episode_length", 0))
+    return min(filter(None, limits), default=None)
 
 
 def _without_time_limit(env: Env) -> Env:

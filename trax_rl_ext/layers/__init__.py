@@ -62,6 +62,8 @@ from trax_rl_ext.layers.masking import (
     masked_std,
     masked_variance,
 )
+from trax_rl_ext.layers.memoroid import Memoroid, scan_episodes
+from trax_rl_ext.layers.memory_models import FFM, LRU, S5, LinearAttention
 from trax_rl_ext.layers.metrics import (
     BinaryCrossEntropy,
     CategoryCrossEntropy,
@@ -92,10 +94,13 @@ from trax_rl_ext.layers.stack import (
 __all__ = [
     "EMPTY_STATE",
     "EMPTY_WEIGHTS",
+    "FFM",
     "GET_STATE_FROM_CACHE",
     "GET_WEIGHTS_FROM_CACHE",
     "GRU",
+    "LRU",
     "LSTM",
+    "S5",
     "Add",
     "ArgMax",
     "BatchLeadingAxes",
@@ -135,6 +140,7 @@ __all__ = [
     "LeCunNormalInitializer",
     "LeCunUniformInitializer",
     "LeakyRelu",
+    "LinearAttention",
     "Log",
     "LogSoftmax",
     "LogSumExp",
@@ -145,6 +151,7 @@ __all__ = [
     "MaskedStd",
     "Max",
     "Mean",
+    "Memoroid",
     "Min",
     "Multiply",
     "Negate",
@@ -188,4 +195,5 @@ __all__ = [
     "masked_normalize",
     "masked_std",
     "masked_variance",
+    "scan_episodes",
 ]

@@ -116,9 +116,9 @@ def ToFloat() -> Layer:
 
 
 @shipped
-def Softmax(axis: int = -1) -> Layer:
-    """Probabilities from logits, along an axis."""
-    return Fn("Softmax", lambda x: jax.nn.softmax(x, axis))
+def Softmax(axis: int = -1, inverse_temperature: float = 1.0) -> Layer:
+    """Probabilities in proportion to exp(inverse_temperature * x), along an axis."""
+    return Fn("Softmax", lambda x: jax.nn.softmax(inverse_temperature * x, axis))
 
 
 @shipped

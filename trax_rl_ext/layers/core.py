@@ -71,7 +71,13 @@ class Dense(_Affine):
 
     def _linear(self, inputs: Array, kernel: Array) -> Array:
         # As one matrix product: XLA's CPU backend is slower on a product with more axes.
-        outputs = jnp.dot(jnp.reshape(inputs, (-1, inputs.shape[-1])), kernel)
+        rows = jnp.reshape(inputs, (-1, inputs.shape[-1]))
+        if self.mode == "train" and 2 <= self._n_units <= 16 and len(kernel) >= 256:
+            # There, a tall and thin kernel's gradient takes up to three times as long as its
+            # transpose's. The barrier keeps the compiler from turning it back.
+            outputs = jnp.dot(jax.lax.optimization_barrier(kernel.T), rows.T).T
+        else:
+            outputs = jnp.dot(rows, kernel)
         return outputs.reshape(*inputs.shape[:-1], self._n_units)
 
 

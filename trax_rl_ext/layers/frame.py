@@ -13,6 +13,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+import jax.numpy as jnp
+
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
 
 if TYPE_CHECKING:
@@ -144,3 +147,11 @@ def n_batch_axes(default: int) -> int:
     """Returns how many leading axes count steps in this call, or `default` if that is unknown."""
     steps = running_frame().steps
     return default if steps is None else steps.mask.ndim
+
+
+def episode_starts(inputs: Array) -> Array:
+    """Returns where a layer that is given `inputs` must reset its memory, [B, T]."""
+    if inputs.ndim != 3:
+        raise UsageError("its input must have three axes, [batch, time, features].")
+    steps = running_frame().steps
+    return jnp.zeros(inputs.shape[:2], bool) if steps is None else steps.starts

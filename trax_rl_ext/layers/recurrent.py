@@ -7,12 +7,11 @@ import jax.numpy as jnp
 
 from trax_rl_ext import shapes
 from trax_rl_ext.checks import Size, checked
-from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.axes import Scan, ScanMode
 from trax_rl_ext.layers.base import Fn, Layer
 from trax_rl_ext.layers.combinators import Parallel, Serial
 from trax_rl_ext.layers.core import Dense
-from trax_rl_ext.layers.frame import running_frame
+from trax_rl_ext.layers.frame import episode_starts
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, ZEROS, Initializer
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
@@ -96,10 +95,7 @@ class Recurrent(Layer):
         self._carry_size = carry_size
 
     def forward(self, inputs: Array) -> Array:
-        if inputs.ndim != 3:
-            raise UsageError("its input must have three axes, [batch, time, features].")
-        steps = running_frame().steps
-        starts = jnp.zeros(inputs.shape[:2], bool) if steps is None else steps.starts
+        starts = episode_starts(inputs)
         carry = self.memory
         if carry is None:
             dtype = jnp.result_type(inputs, jnp.float32)

@@ -13,6 +13,7 @@ from trax_rl_ext.losses.metrics import (
     ExplainedVariance,
     KLDivergence,
 )
+from trax_rl_ext.losses.mpo import KLPenalty, MPOFitLoss, MultiplierLoss, decoupled_kl, mpo_weights
 from trax_rl_ext.losses.policy import (
     A2CLoss,
     Entropy,
@@ -22,6 +23,17 @@ from trax_rl_ext.losses.policy import (
     PPOLoss,
     PPOObjective,
     ProbsRatio,
+)
+from trax_rl_ext.losses.q_policy import DeterministicPolicyLoss, SACPolicyLoss, TemperatureLoss
+from trax_rl_ext.losses.sampling_awr import SamplingAWRLoss, aggregate_q_values
+from trax_rl_ext.losses.td import (
+    CauchyError,
+    GaussianNLLError,
+    HuberError,
+    L2Error,
+    LogError,
+    TDLoss,
+    reduce_ensemble,
 )
 from trax_rl_ext.losses.value import ValueLoss
 
@@ -35,17 +47,34 @@ __all__ = [
     "AdvantageMean",
     "AdvantageStd",
     "ApproximateKL",
+    "CauchyError",
     "ClipFraction",
+    "DeterministicPolicyLoss",
     "Entropy",
     "EntropyLoss",
     "ExplainedVariance",
+    "GaussianNLLError",
+    "HuberError",
     "KLDivergence",
+    "KLPenalty",
+    "L2Error",
+    "LogError",
+    "MPOFitLoss",
+    "MultiplierLoss",
     "NormalizeAdvantages",
     "PPOJointLoss",
     "PPOLoss",
     "PPOObjective",
     "PolicyLoss",
     "ProbsRatio",
+    "SACPolicyLoss",
+    "SamplingAWRLoss",
+    "TDLoss",
+    "TemperatureLoss",
     "ValueLoss",
+    "aggregate_q_values",
     "awr_weights",
+    "decoupled_kl",
+    "mpo_weights",
+    "reduce_ensemble",
 ]

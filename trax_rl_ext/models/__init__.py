@@ -1,19 +1,29 @@
 """Policy and value networks, and the bodies that they are built on."""
 
 from trax_rl_ext.models.building import build_layer
-from trax_rl_ext.models.encoder import ObservationEncoder
+from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
+from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
 from trax_rl_ext.models.heads import Body, Policy, PolicyAndValue, Value
-from trax_rl_ext.models.mlp import MLP, MLPPolicy, MLPPolicyAndValue, MLPValue
+from trax_rl_ext.models.memory import MemoryBody
+from trax_rl_ext.models.mlp import MLP, MLPBody, MLPPolicy, MLPPolicyAndValue, MLPValue
+from trax_rl_ext.models.quality import QHeads, Quality
 
 __all__ = [
     "MLP",
+    "ActionEncoder",
     "Body",
+    "Boltzmann",
+    "EpsilonGreedy",
+    "MLPBody",
     "MLPPolicy",
     "MLPPolicyAndValue",
     "MLPValue",
+    "MemoryBody",
     "ObservationEncoder",
     "Policy",
     "PolicyAndValue",
+    "QHeads",
+    "Quality",
     "Value",
     "build_layer",
 ]

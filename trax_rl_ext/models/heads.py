@@ -10,7 +10,7 @@ import gin
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Count, Factory, Flag, Positive, checked
+from trax_rl_ext.checks import Count, Factory, Flag, Positive, Size, checked
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
@@ -24,7 +24,7 @@ class Body(tl.Layer):
     """Marks `layer` as a network's body: losses read its output as the field `features`."""
 
     def __init__(self, layer: tl.Layer) -> None:
-        super().__init__()
+        super().__init__(max(layer.n_in, 1))
         self._sublayers = [layer]
 
     def forward(self, inputs: Array) -> Array:
@@ -56,10 +56,10 @@ def Policy(
         head_initializer: draws the head's kernel, where `head_init_range` is not given.
     """
     n_free = policy_distribution.n_free_inputs
-    head = _Head(policy_distribution.n_inputs - n_free, head_init_range, head_initializer)
+    head = dense_head(policy_distribution.n_inputs - n_free, head_init_range, head_initializer)
     if n_free:
         head = tl.Serial(head, tl.Weights(shape=(n_free,)), _Append(), name="Head")
-    return tl.Serial(_trunk("Policy", normalizer, body, batch_axes), head, name="Policy")
+    return tl.Serial(trunk("Policy", normalizer, body, batch_axes), head, name="Policy")
 
 
 @gin.configurable
@@ -67,15 +67,29 @@ def Policy(
 def Value(
     body: LayerSource | None = None,
     normalizer: LayerSource | None = None,
-    *,
+    inject_actions: Flag = False,
+    inject_actions_n_layers: Count = 1,
+    inject_actions_dim: Size = 64,
     batch_axes: Count | None = None,
     mode: str = "train",
+    *,
     head_init_range: Positive | None = None,
     head_initializer: Initializer | None = None,
 ) -> tl.Layer:
-    """Maps observations to values, [B, T, 1]. The arguments are those of `Policy`."""
-    head = _Head(1, head_init_range, head_initializer)
-    return tl.Serial(_trunk("Value", normalizer, body, batch_axes), head, name="Value")
+    """Maps observations to values, [B, T, 1]. The other arguments are those of `Policy`.
+
+    With `inject_actions` it maps (observations, encoded actions) to Q-values. The actions join the
+    body's output, and so come after any memory. Then follow `inject_actions_n_layers` hidden layers
+    of `inject_actions_dim` units.
+    """
+    head = dense_head(1, head_init_range, head_initializer)
+    if inject_actions:
+        hidden = [
+            [tl.Dense(inject_actions_dim), tl.LayerNorm(), tl.Elu()]
+            for _ in range(inject_actions_n_layers)
+        ]
+        head = tl.Serial(tl.Flatten(), tl.Concatenate(), hidden, head, name="Head")
+    return tl.Serial(trunk("Value", normalizer, body, batch_axes), head, name="Value")
 
 
 @gin.configurable(denylist=["policy_distribution"])
@@ -99,8 +113,8 @@ def PolicyAndValue(
             "brackets). A layer that is already made would be shared by policy and value."
         )
 
-    def trunk(normalizer: LayerSource | None, has_body: bool) -> list[tl.Layer]:
-        return _trunk("PolicyAndValue", normalizer, body if has_body else None, None)
+    def part(normalizer: LayerSource | None, has_body: bool) -> list[tl.Layer]:
+        return trunk("PolicyAndValue", normalizer, body if has_body else None, None)
 
     tops = [
         build_layer(
@@ -108,13 +122,14 @@ def PolicyAndValue(
         ),
         build_layer("PolicyAndValue.value_top", value_top),
     ]
-    branches = [[*trunk(None, not joint), top] for top in tops]
-    return tl.Serial(trunk(normalizer, joint), tl.Branch(*branches), name="PolicyAndValue")
+    branches = [[*part(None, not joint), top] for top in tops]
+    return tl.Serial(part(normalizer, joint), tl.Branch(*branches), name="PolicyAndValue")
 
 
-def _trunk(
+def trunk(
     owner: str, normalizer: LayerSource | None, body: LayerSource | None, batch_axes: int | None
 ) -> list[tl.Layer]:
+    """Returns the layers before a head."""
     batched: Callable[[tl.Layer], tl.Layer] = (
         (lambda x: x) if batch_axes is None else (lambda x: tl.BatchLeadingAxes(x, batch_axes))
     )
@@ -122,7 +137,8 @@ def _trunk(
     return layers if body is None else [*layers, Body(batched(build_layer(f"{owner}.body", body)))]
 
 
-def _Head(n_units: int, init_range: float | None, initializer: Initializer | None) -> tl.Layer:
+def dense_head(n_units: int, init_range: float | None, initializer: Initializer | None) -> tl.Layer:
+    """Returns a last layer. `init_range` takes precedence over `initializer`."""
     if init_range is not None:
         initializer = tl.RandomUniformInitializer(init_range)
     return tl.Dense(n_units, initializer or GLOROT_UNIFORM)

@@ -80,13 +80,17 @@ def MLPValue(
     layer_widths: Sequence[int] = (64, 64),
     activation_fn: Activations = tl.Elu,
     layer_norm: bool = True,
+    inject_actions: bool = False,
 ) -> tl.Layer:
-    """A `Value` on an orthogonally initialised `MLP`.
+    """A `Value` on an orthogonally initialised `MLP`, which with `inject_actions` reads those too.
 
     The defaults suit returns of any size: `Tanh` saturates on large ones, and `Relu` behind a
     layer norm learns nothing from an observation of zeros.
     """
-    return Value(_body(layer_widths, activation_fn, layer_norm), head_initializer=_VALUE_HEAD)
+    body = _body(layer_widths, activation_fn, layer_norm)
+    if inject_actions:
+        body = tl.Serial(tl.Flatten(), tl.Concatenate(), body)
+    return Value(body, None, False, head_initializer=_VALUE_HEAD)
 
 
 @gin.configurable(denylist=["policy_distribution"])
@@ -105,6 +109,16 @@ def MLPPolicyAndValue(
         functools.partial(Value, head_initializer=_VALUE_HEAD),
         joint=joint,
     )
+
+
+@gin.configurable
+def MLPBody(
+    layer_widths: Sequence[int] = (64, 64),
+    activation_fn: Activations = tl.Elu,
+    layer_norm: bool = True,
+) -> tl.Layer:
+    """The body of `MLPValue`, and by default of DQN's network."""
+    return _body(layer_widths, activation_fn, layer_norm)
 
 
 def _body(widths: Sequence[int], activation_fn: Activations, layer_norm: bool) -> tl.Layer:

@@ -4,9 +4,14 @@ from trax_rl_ext.trainers.a2c import A2CJointTrainer, A2CTrainer
 from trax_rl_ext.trainers.actor_critic import ActorCriticTrainer, AdvantageBasedActorCriticTrainer
 from trax_rl_ext.trainers.awr import AWRJointTrainer, AWRTrainer
 from trax_rl_ext.trainers.base import Trainer
+from trax_rl_ext.trainers.dqn import DQNTrainer
 from trax_rl_ext.trainers.joint import ActorCriticJointTrainer
+from trax_rl_ext.trainers.mpo import MPOTrainer
 from trax_rl_ext.trainers.policy_gradient import PolicyGradientTrainer
 from trax_rl_ext.trainers.ppo import PPOJointTrainer, PPOTrainer
+from trax_rl_ext.trainers.sac import SACTrainer
+from trax_rl_ext.trainers.sampling_awr import SamplingAWRTrainer
+from trax_rl_ext.trainers.td3 import TD3Trainer
 
 __all__ = [
     "A2CJointTrainer",
@@ -16,8 +21,13 @@ __all__ = [
     "ActorCriticJointTrainer",
     "ActorCriticTrainer",
     "AdvantageBasedActorCriticTrainer",
+    "DQNTrainer",
+    "MPOTrainer",
     "PPOJointTrainer",
     "PPOTrainer",
     "PolicyGradientTrainer",
+    "SACTrainer",
+    "SamplingAWRTrainer",
+    "TD3Trainer",
     "Trainer",
 ]

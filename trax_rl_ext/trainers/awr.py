@@ -15,8 +15,8 @@ from trax_rl_ext.trainers.terms import Reading
 
 
 @settings
-class _AWR(PolicyTrainer):
-    """What both forms of AWR have."""
+class AWRSettings(PolicyTrainer):
+    """What all forms of AWR have."""
 
     on_policy = False
 
@@ -30,19 +30,20 @@ class _AWR(PolicyTrainer):
     def _awr_loss(self) -> tl.Layer:
         return losses.AWRLoss(self.beta, self.w_max, self.thresholds)
 
-    def _weight_metrics(self, is_normalized: bool) -> dict[str, tl.Layer]:
-        """Returns statistics of the very weights that the loss uses."""
-        names = ["normalized_advantages" if is_normalized else "advantages", "mask"]
+    def _weight_metrics(self, advantages: str, *prepare: tl.Layer) -> dict[str, tl.Layer]:
+        """Returns statistics of the weights, given the field of the loss's advantages."""
         return {
             f"awr_weight_{statistic}": Reading(
-                names, losses.AWRWeight(statistic, self.beta, self.w_max, self.thresholds)
+                [advantages, "mask"],
+                *prepare,
+                losses.AWRWeight(statistic, self.beta, self.w_max, self.thresholds),
             )
             for statistic in typing.get_args(Statistic)
         }
 
 
 @settings
-class AWRTrainer(_AWR, AdvantageBasedActorCriticTrainer):
+class AWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
     """Minimises −⟨min(exp(A/β), w_max)·log π⟩ over the last epochs' experience."""
 
     policy_train_steps_per_epoch: Count = 32
@@ -52,11 +53,12 @@ class AWRTrainer(_AWR, AdvantageBasedActorCriticTrainer):
         return self._awr_loss()
 
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
-        return super()._policy_diagnostics() | self._weight_metrics(self.advantage_normalization)
+        advantages = "normalized_advantages" if self.advantage_normalization else "advantages"
+        return super()._policy_diagnostics() | self._weight_metrics(advantages)
 
 
 @settings
-class AWRJointTrainer(_AWR, ActorCriticJointTrainer):
+class AWRJointTrainer(AWRSettings, ActorCriticJointTrainer):
     """AWR on one network, whose loss also has the critic's squared error."""
 
     _joint_stack = AWR_STACK
@@ -71,5 +73,5 @@ class AWRJointTrainer(_AWR, ActorCriticJointTrainer):
         )
 
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
-        weights = self._weight_metrics(self.normalize_advantages)
+        weights = self._weight_metrics(self._advantages_in_loss)
         return super()._policy_diagnostics() | self._policy_part(self._awr_loss()) | weights

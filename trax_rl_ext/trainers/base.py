@@ -4,31 +4,33 @@ import abc
 import dataclasses
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext import distributions, engine, models, shapes, spaces
-from trax_rl_ext import layers as tl
+from trax_rl_ext import distributions, engine, shapes, spaces
 from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.policy import TrainedPolicy, describe_policy, own_variables
 from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.trainers import epochs, hooks
+from trax_rl_ext.trainers.binding import Binder
+from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.run import Plan, Run, Subject
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Extras, Terms
+from trax_rl_ext.trainers.valuation import Valuation
 
 
 @settings
 class Trainer(abc.ABC):
     """Networks, a buffer and updates over one state. Making one checks it and writes nothing."""
+
+    _action_needs: ClassVar[str]
 
     task: RLTask = dataclasses.field(kw_only=False)
     output_dir: str | os.PathLike[str] | None = None
@@ -40,8 +42,6 @@ class Trainer(abc.ABC):
     """Whole episodes to collect in an epoch instead, side by side. It needs a time limit."""
     n_eval_episodes: Count = 10
     """Greedy episodes that a run's evaluations play."""
-    policy_distribution: Factory = distributions.trainable_distribution
-    """A function from the action space to the distribution over it."""
     normalize_observations: Flag = False
     """Whether running statistics standardise the observations, for all networks."""
     extra_losses: Extras | None = None
@@ -53,21 +53,22 @@ class Trainer(abc.ABC):
         if not isinstance(self.task, RLTask):
             raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
         hooks.refuse_idle_overrides(self)
+        self._refuse_other_actions()
         sizes = self.n_interactions_per_epoch, self.n_trajectories_per_epoch
         requested = epochs.requested(type(self).__name__, self.task, *sizes)
-        shape = requested or self._default_epoch_shape()
+        shape = self._epoch_shape = requested or self._default_epoch_shape()
         if shape.whole_episodes:
             self.n_trajectories_per_epoch = shape.n_envs
         else:
             self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
         self._policy_dist = self._make_distribution()
-        self._paths = tl.Paths()
-        self._terms = Terms(self._paths, self.extra_losses, self.extra_metrics)
-        self._encoders: dict[bool, tl.Layer] = {}
+        self._binder = Binder(self.task, self.normalize_observations)
+        self._terms = Terms(self._binder.paths, self.extra_losses, self.extra_metrics)
         self._learner = self._declare()
         self._terms.check_all_joined()
 
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
+        self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
         self._driver: engine.Driver = (
             engine.HostDriver(self.task, self._learner, shape)
             if self.task.jax_env is None
@@ -88,6 +89,10 @@ class Trainer(abc.ABC):
     @abc.abstractmethod
     def _declare(self) -> engine.Learner:
         """Returns the algorithm. Its last update is the one that trains the policy."""
+
+    @abc.abstractmethod
+    def _make_distribution(self) -> distributions.Distribution:
+        """Returns the distribution that the acting network parametrises."""
 
     @checked
     def run(
@@ -157,8 +162,27 @@ class Trainer(abc.ABC):
         )
 
     def values(self, observations: Iterable[Any]) -> np.ndarray:
-        """Returns the critic's value of each raw observation, in the units of the rewards."""
-        raise UsageError(f"{type(self).__name__} has no critic. Use an actor-critic trainer.")
+        """Returns the critic's value of each raw observation, in the units of the rewards.
+
+        A Q critic gives that of the greedy action. With memory, each begins an episode.
+        """
+        state = self._run.state
+        batch = spaces.stack_observations(self.task.observation_space, observations)
+        values = self._valuation.values(state.variables, batch[:, None])
+        return np.asarray(values[:, 0] * self._reward_scale(state))
+
+    def memory_probe(self, observations: Iterable[Any], action: Any = None) -> np.ndarray:
+        """Returns how much the critic's last value depends on each observation of an episode.
+
+        That is the L1 norm of its gradient with respect to the encoded observation. A Q critic
+        values `action` at the last step, or else the greedy one.
+        """
+        state, space = self._run.state, self.task.action_space
+        episode = spaces.stack_observations(self.task.observation_space, observations)
+        if action is not None:
+            action = spaces.element_to_action(space, action)
+        norms = self._valuation.sensitivities(state.variables, episode[None], action)
+        return np.asarray(norms[0] * self._reward_scale(state))
 
     @checked
     def evaluate(
@@ -179,10 +203,11 @@ class Trainer(abc.ABC):
             f"actions: {task.action_space}",
         ]
         for update in self._learner.updates:
-            weights = update.network.nested(self._run.state.variables)[0]
-            n_weights = sum(array.size for array in jax.tree.leaves(weights))
             lines += ["", f"Update {update.name!r}: {update.n_steps} steps per epoch"]
-            lines += [f"network, {n_weights:,} weights: {update.network.layer!r}"]
+            for network in update.networks:
+                weights = network.nested(self._run.state.variables)[0]
+                n_weights = sum(array.size for array in jax.tree.leaves(weights))
+                lines += [f"network, {n_weights:,} weights: {network.layer!r}"]
             losses = update.objective.losses.items()
             lines += [f"loss {tag}: {term.network.layer!r}" for tag, term in losses]
             lines += [f"metrics: {', '.join(update.objective.metrics)}"]
@@ -192,43 +217,27 @@ class Trainer(abc.ABC):
         """Closes the environments. Training on opens new ones."""
         self._driver.close()
 
-    def _network(
-        self, name: str, setting: str, model: tl.Layer, widths: tuple[int, ...]
-    ) -> tl.Network:
-        """Binds a model behind the encoder. It must give an output [B, T, width] for each width."""
-        keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
-        if keep_integers not in self._encoders:
-            self._encoders[keep_integers] = models.ObservationEncoder(
-                self.task.observation_space, keep_integers, self.normalize_observations
-            )
-        network = tl.Network(tl.Serial(self._encoders[keep_integers], model), name, self._paths)
+    @classmethod
+    def _serves(cls, action_space: spaces.Space) -> bool:
+        """Whether these actions are what `_action_needs` says."""
+        return True
 
-        def outputs() -> Any:
-            observation = shapes.zeros(spaces.observation_signature(self.task.observation_space))
-            observations = jnp.broadcast_to(observation, (3, 2, *observation.shape))
-            steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
-            key = jax.random.PRNGKey(0)
-            return network.init(tl.Variables({}, {}, {}), observations, key, steps).outputs
-
-        given = jax.eval_shape(outputs)
-        if [output.shape for output in as_stack(given)] != [(3, 2, width) for width in widths]:
-            wanted = " and ".join(f"[B, T, {width}]" for width in widths)
+    def _refuse_other_actions(self) -> None:
+        space = self.task.action_space
+        if not self._serves(space):
+            others = sorted({cls.__name__ for cls in _shipped(Trainer) if cls._serves(space)})
             raise UsageError(
-                f"{setting} must map observations [B, T, ...] to {wanted}, but for B = 3 and "
-                f"T = 2 it gives {shapes.describe(given)}."
+                f"{type(self).__name__} needs {self._action_needs}, but the action space of "
+                f"{self.task.env_name} is {space}. These can train on it: {', '.join(others)}."
             )
-        return network
 
-    def _make_distribution(self) -> distributions.Distribution:
-        source = self.policy_distribution
-        made = source if isinstance(source, type) else source(self.task.action_space)
-        if not isinstance(made, distributions.Distribution):
-            raise UsageError(
-                "policy_distribution must be a function from the action space to a distribution, "
-                f"such as create_distribution, but gives {made!r}. To change the default one, "
-                "bind its options, as in Gaussian.std = 0.3."
-            )
-        return made
+    def _value_of(self, run: Runner, actions: shapes.Array) -> shapes.Array:
+        """Returns the critic's value of each step, for actions in the environment's units."""
+        raise UsageError(f"{type(self).__name__} has no critic. Use an actor-critic trainer.")
+
+    def _reward_scale(self, state: engine.TrainState) -> Any:
+        """Returns the unit of the critic's values."""
+        return 1.0
 
     def _default_epoch_shape(self) -> engine.EpochShape:
         """Returns what an epoch collects if neither setting says."""
@@ -245,6 +254,7 @@ class Trainer(abc.ABC):
             config=self._config(),
             backend=task.backend,
             policy_update=self._learner.updates[-1].name,
+            n_warmup_interactions=self._learner.n_warmup_interactions,
             policy_description=describe_policy(actor, task.observation_space, task.action_space),
             policy_variables=lambda: own_variables(actor, self._run.state.variables),
             evaluate=evaluate if self.n_eval_episodes else None,
@@ -253,15 +263,41 @@ class Trainer(abc.ABC):
     def _config(self) -> RunConfig:
         # A subclass with its own __init__ passes its settings on to the class that declares them.
         declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))
-        names = [field.name for field in dataclasses.fields(self)]
+        names = [field.name for field in dataclasses.fields(self) if field.init]
         own = {k: getattr(self, k) for k in names if k not in ("task", "output_dir", "seed")}
         in_force: dict[Any, Any] = {
             "train_rl": {"trainer": type(self)},
             RLTask: self.task.settings,
             declaring: own,
         }
-        if type(self._policy_dist) is distributions.Gaussian:
+        if "policy_distribution" in own and type(self._policy_dist) is distributions.Gaussian:
             in_force[distributions.Gaussian] = self._policy_dist.options
         # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
         subclasses = [cls for cls in type(self).__mro__ if declaring in cls.__mro__[1:]]
         return RunConfig(in_force, {f"{cls.__name__}.{k}" for cls in subclasses for k in own})
+
+
+@settings
+class StochasticPolicyTrainer(Trainer):
+    """A trainer whose policy's distribution is the user's choice."""
+
+    policy_distribution: Factory = distributions.trainable_distribution
+    """A function from the action space to the distribution over it."""
+
+    def _make_distribution(self) -> distributions.Distribution:
+        source = self.policy_distribution
+        made = source if isinstance(source, type) else source(self.task.action_space)
+        if not isinstance(made, distributions.Distribution):
+            raise UsageError(
+                "policy_distribution must be a function from the action space to a distribution, "
+                f"such as create_distribution, but gives {made!r}. To change the default one, "
+                "bind its options, as in Gaussian.std = 0.3."
+            )
+        return made
+
+
+def _shipped(base: type) -> list[Any]:
+    """Returns this package's algorithms, which are the classes that none of its others extends."""
+    subclasses: list[type] = base.__subclasses__()
+    own = [cls for cls in subclasses if cls.__module__.startswith(f"{__package__}.")]
+    return [leaf for cls in own for leaf in _shipped(cls)] or [base]

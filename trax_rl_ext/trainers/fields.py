@@ -11,6 +11,7 @@ from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.spaces import Space, action_to_element
 from trax_rl_ext.trajectory import Trajectory
 
 
@@ -31,7 +32,7 @@ def stored_fields(experience: Trajectory) -> dict[str, Tree]:
     }
 
 
-def policy_fields(network: tl.Network, distribution: Distribution) -> Derivations:
+def policy_fields(network: tl.Network, distribution: Distribution, space: Space) -> Derivations:
     """Returns how the fields of a policy follow from the stored ones."""
     derivations: dict[str, Any] = {
         "dist_inputs": lambda f: as_stack(f.result_of(network).outputs)[0],
@@ -43,14 +44,18 @@ def policy_fields(network: tl.Network, distribution: Distribution) -> Derivation
         derivations["greedy_actions"] = lambda f: distribution.to_action(
             distribution.mode(f["dist_inputs"])
         )
+        derivations["executed_actions"] = lambda f: action_to_element(
+            space, distribution.to_action(f["actions"])
+        )
     return derivations
 
 
-def body_fields(network: tl.Network) -> Derivations:
+def body_fields(network: tl.Network, distribution: Distribution) -> Derivations:
     """Returns the field `features` of the network that an update trains."""
 
     def features(fields: Fields) -> Array:
-        exposed = fields.result_of(network).exposed
+        actions = [distribution.to_action(fields["actions"])] if network.layer.n_in == 2 else []
+        exposed = fields.result_of(network, *actions).exposed
         if "features" not in exposed:
             raise UsageError(
                 "the field 'features' is the output of the model's body, and this model has none. "

@@ -87,12 +87,13 @@ def metrics_hook(trainer: Any, hook: str) -> dict[str, tl.Layer]:
 def refuse_idle_overrides(trainer: Any) -> None:
     """Raises `UsageError` if a subclass overrides a method of Trax's that is never called here."""
     shipped = next(c for c in type(trainer).__mro__ if c.__module__.startswith(f"{__package__}."))
-    offered = [hook for hook in _HOOKS if hasattr(shipped, hook)]
+    offered = [hook for hook in _HOOKS if getattr(shipped, hook, None) is not None]
     for name in (*_HOOKS, *_LOOP_METHODS):
-        if hasattr(type(trainer), name) and name not in offered:
+        if getattr(type(trainer), name, None) is not None and name not in offered:
+            advice = f"Override {' or '.join(offered)}, or pass" if offered else "Pass"
             raise UsageError(
                 f"{label(trainer, name)} would have no effect, since {shipped.__name__} never "
-                f"calls it. Override {' or '.join(offered)}, or pass extra_losses."
+                f"calls it. {advice} extra_losses."
             )
 
 

@@ -13,7 +13,7 @@ from trax_rl_ext.losses.joint import ON_POLICY_STACK
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers import hooks
+from trax_rl_ext.trainers import hooks, targets
 from trax_rl_ext.trainers.policy_trainer import CriticTrainer
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
 from trax_rl_ext.trainers.terms import Reading
@@ -59,7 +59,7 @@ class ActorCriticJointTrainer(CriticTrainer):
         """Returns the arguments that all joint losses have."""
         return {
             "distribution": self._policy_dist,
-            "value_loss_coeff": self.value_loss_coeff * self._critic.scale**-2,
+            "value_loss_coeff": self.value_loss_coeff * self._value_scale**-2,
             "normalize_advantages": self.normalize_advantages,
             "normalization_epsilon": self.advantage_normalization_epsilon,
             "value_clip": self.value_clip,
@@ -70,17 +70,19 @@ class ActorCriticJointTrainer(CriticTrainer):
         model = models.build_layer(
             "joint_model", self.joint_model, policy_distribution=distribution
         )
-        network = self._network(NETWORK_NAME, "joint_model", model, (distribution.n_inputs, 1))
-        self._use_critic(network)
+        network = self._binder.network(
+            NETWORK_NAME, "joint_model", model, (distribution.n_inputs, 1)
+        )
+        self._use_critic(targets.StateCritic(network, self._value_scale))
 
         def batches(state: engine.TrainState, experience: Trajectory) -> Slices:
             _, columns = self._targets(state, experience)
             del columns["advantages"]
-            return Slices(columns, self.max_slice_length, self.batch_size)
+            return Slices(columns, self._slice_length, self.batch_size)
 
         update = engine.Update(
             "joint",
-            network,
+            [network],
             self._objective(network),
             batches,
             self._policy_step_rule(gradient_step("joint", "", self.optimizer, self.lr_schedule)),

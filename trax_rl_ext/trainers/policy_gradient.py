@@ -52,10 +52,12 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
 
     def _declare(self) -> engine.Learner:
         model = models.build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
-        network = self._network(NETWORK_NAME, "model_fn", model, (self._policy_dist.n_inputs,))
+        network = self._binder.network(
+            NETWORK_NAME, "model_fn", model, (self._policy_dist.n_inputs,)
+        )
         update = engine.Update(
             "policy",
-            network,
+            [network],
             self._policy_objective(self._derivations(network, trained=network)),
             functools.partial(self._policy_batches, batch_size=self.batch_size),
             gradient_step("policy", "", self.optimizer, self.lr_schedule),

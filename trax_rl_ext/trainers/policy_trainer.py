@@ -2,37 +2,40 @@
 
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
-import numpy as np
-
-from trax_rl_ext import advantages, engine, losses, spaces
+from trax_rl_ext import advantages, engine, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.shapes import Tree
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import fields, targets
-from trax_rl_ext.trainers.base import Trainer
+from trax_rl_ext.trainers.base import StochasticPolicyTrainer
+from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Reading
 from trax_rl_ext.trajectory import Trajectory
+
+_SLICE_WITH_MEMORY = 16
 
 _logger = logging.getLogger(__name__)
 
 
 @settings
-class PolicyTrainer(Trainer):
+class PolicyTrainer(StochasticPolicyTrainer):
     """Learns from the last epochs' experience. Without a critic, the advantages are returns."""
 
     on_policy: ClassVar[bool | None] = None
     """Whether only the newest experience may be learned from. A subclass must say."""
 
-    max_slice_length: Size = 1
-    """Consecutive steps in each row of a batch. Gradients reach this far back through memory."""
+    max_slice_length: Size | None = None
+    """Consecutive steps in each row of a batch: by default 1, or 16 if a network has memory.
+
+    Gradients reach this far back through that memory.
+    """
     n_replay_epochs: Size = 1
     """How many of the last epochs are learned from."""
     advantage_normalization_epsilon: NonNegative = 1e-5
@@ -40,6 +43,10 @@ class PolicyTrainer(Trainer):
     @functools.cached_property
     def _advantage_estimator(self) -> advantages.Estimator:
         return advantages.monte_carlo(self.task.gamma, 1)
+
+    @property
+    def _slice_length(self) -> int:
+        return self.max_slice_length or (_SLICE_WITH_MEMORY if self._binder.has_memory else 1)
 
     def _learner_of(
         self, networks: Sequence[tl.Network], updates: Sequence[engine.Update]
@@ -53,8 +60,7 @@ class PolicyTrainer(Trainer):
                 f"{owner} is on-policy, so n_replay_epochs must be 1, but is "
                 f"{self.n_replay_epochs}. To learn from older experience, use AWRTrainer."
             )
-        layers = [layer for network in networks for layer in network.layer.walk()]
-        if self.max_slice_length == 1 and any(isinstance(x, tl.Recurrent) for x in layers):
+        if self.max_slice_length == 1 and self._binder.has_memory:
             _logger.warning(
                 "%s.max_slice_length is 1, so no gradient reaches back through the model's "
                 "memory. Set it to the number of steps that the model must remember.",
@@ -73,8 +79,8 @@ class PolicyTrainer(Trainer):
 
     def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:
         return {
-            **fields.policy_fields(policy, self._policy_dist),
-            **fields.body_fields(trained),
+            **fields.policy_fields(policy, self._policy_dist, self.task.action_space),
+            **fields.body_fields(trained, self._policy_dist),
             **fields.advantage_fields(self.advantage_normalization_epsilon),
         }
 
@@ -82,7 +88,7 @@ class PolicyTrainer(Trainer):
         self, state: engine.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         """Returns the experience as windows, and as fields with `returns` and `advantages`."""
-        windows = targets.make_windows(experience, state.variables, None, self.task.gamma, None, 1)
+        windows = targets.make_windows(experience, state, None, self.task.gamma, None, 1)
         returns = windows.join(windows.batch.return_)
         return windows, fields.stored_fields(experience) | {
             "returns": returns,
@@ -93,6 +99,9 @@ class PolicyTrainer(Trainer):
 @settings
 class CriticTrainer(PolicyTrainer):
     """Adds a critic, from which returns and advantages are estimated."""
+
+    _prediction: ClassVar[str] = "values"
+    """The field that the critic's network predicts."""
 
     advantage_estimator: Factory = advantages.td_lambda
     """A function (gamma, margin) -> estimator. The critic is trained on value + advantage."""
@@ -105,33 +114,32 @@ class CriticTrainer(PolicyTrainer):
     value_clip: Positive | None = None
     """How far from its old value the loss lets V move freely, in the units of the returns."""
 
-    def values(self, observations: Iterable[Any]) -> np.ndarray:
-        batch = spaces.stack_observations(self.task.observation_space, observations)
-        flags = jnp.ones((len(batch), 1), bool)
-        state = self._run.state
-        values = self._critic.values(
-            state.variables, jnp.asarray(batch[:, None]), tl.Steps(flags, flags)
-        )
-        return np.asarray(values[:, 0] * self._reward_scale(state))
-
-    def _use_critic(self, network: tl.Network) -> None:
-        gamma = self.task.gamma
-        if self.scale_value_targets and gamma == 1:
+    @property
+    def _value_scale(self) -> float:
+        if self.scale_value_targets and self.task.gamma == 1:
             raise UsageError("scale_value_targets multiplies by 1 − γ, so it needs gamma below 1.")
-        self._critic = targets.Critic(network, 1 / (1 - gamma) if self.scale_value_targets else 1.0)
+        return 1 / (1 - self.task.gamma) if self.scale_value_targets else 1.0
+
+    def _value_of(self, run: Runner, actions: Array) -> Array:
+        return self._critic.value_of(run, actions)
+
+    def _use_critic(self, critic: targets.Critic) -> None:
+        self._critic = critic
         # Whole rows get one step of padding, so that an estimator has a margin to drop.
         self._margin = self.added_policy_slice_length or 1
-        self._advantage_estimator = self.advantage_estimator(gamma=gamma, margin=self._margin)
+        self._advantage_estimator = self.advantage_estimator(
+            gamma=self.task.gamma, margin=self._margin
+        )
 
     def _targets(
         self, state: engine.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         windows = targets.make_windows(
             experience._replace(rewards=experience.rewards / self._reward_scale(state)),
-            state.variables,
+            state,
             self._critic,
             self.task.gamma,
-            self.max_slice_length if self.added_policy_slice_length else None,
+            self._slice_length if self.added_policy_slice_length else None,
             self._margin,
         )
         values = windows.join(windows.values)
@@ -146,19 +154,21 @@ class CriticTrainer(PolicyTrainer):
         }
 
     def _live_values(self) -> Derivations:
-        """Returns the field `values` of an update that trains the critic."""
-        return {"values": lambda f: self._critic.read(f.result_of(self._critic.network).outputs)}
+        """Returns the critic's prediction, as a field of an update that trains it."""
+        actions = self._policy_dist.to_action
+        return {self._prediction: lambda f: self._value_of(f.result_of, actions(f["actions"]))}
 
     def _value_loss(self) -> tl.Layer:
         """Returns the squared error, in the units of the network's own output."""
-        names = ["values", "returns", *(["old_values"] if self.value_clip else []), "mask"]
-        return Reading(names, losses.ValueLoss(self.value_clip), tl.Scale(self._critic.scale**-2))
+        old = [f"old_{self._prediction}"] if self.value_clip else []
+        names = [self._prediction, "returns", *old, "mask"]
+        return Reading(names, losses.ValueLoss(self.value_clip), tl.Scale(self._value_scale**-2))
 
     def _value_diagnostics(self) -> dict[str, tl.Layer]:
         return {
-            "value_mean": tl.Select(["values"]),
+            "value_mean": tl.Select([self._prediction]),
             "explained_variance": Reading(
-                ["values", "returns", "mask"], losses.ExplainedVariance()
+                [self._prediction, "returns", "mask"], losses.ExplainedVariance()
             ),
         }
 

@@ -8,7 +8,7 @@ from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Flag, NonNegative
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import MissingHookError, UsageError
-from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import hooks, targets
 from trax_rl_ext.trainers.hooks import TimeStepBatch
 from trax_rl_ext.trainers.policy_trainer import PolicyTrainer
@@ -41,12 +41,15 @@ class SeparatePolicyTrainer(PolicyTrainer):
         """Metrics by name, on the same stack as `policy_loss`."""
         return {}
 
-    def _policy_objective(self, derivations: Derivations) -> engine.Objective:
-        def stack(fields: engine.Fields) -> tuple[Tree, ...]:
-            return (fields["dist_inputs"], *fields["_policy_inputs"])
+    def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:
+        stack = {"_policy_stack": lambda f: (f["dist_inputs"], *f["_policy_inputs"])}
+        return {**super()._derivations(policy, trained), **stack}
 
+    def _policy_objective(self, derivations: Derivations) -> engine.Objective:
         def term(tag: str, hook: str, layer: tl.Layer) -> engine.Term:
-            return self._terms.by_position(tag, hooks.label(self, hook), layer, stack)
+            return self._terms.by_position(
+                tag, hooks.label(self, hook), layer, lambda f: f["_policy_stack"]
+            )
 
         loss = term("policy_loss", "policy_loss", hooks.layer_hook(self, "policy_loss"))
         metrics = {
@@ -66,7 +69,7 @@ class SeparatePolicyTrainer(PolicyTrainer):
         if not isinstance(inputs, tuple | list) or not inputs:
             raise UsageError(f"{hooks.label(self, 'policy_inputs')} must return a tuple of arrays.")
         columns |= self._name_policy_inputs(inputs) | {"_policy_inputs": tuple(inputs[1:])}
-        return Slices(columns, self.max_slice_length, batch_size)
+        return Slices(columns, self._slice_length, batch_size)
 
     def _name_policy_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Returns the fields that the hook's results replace, so that all terms see the same."""

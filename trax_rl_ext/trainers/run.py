@@ -62,6 +62,7 @@ class Subject:
     config: RunConfig
     backend: str
     policy_update: str
+    n_warmup_interactions: int
     policy_description: dict[str, Any]
     policy_variables: Callable[[], Tree]
     evaluate: Callable[[], float] | None
@@ -128,8 +129,13 @@ class Run:
         while not (self._is_finished(plan) or signals):
             next_report = _next_multiple(self.n_interactions, plan.report_every)
             next_eval = _next_multiple(self.n_interactions, plan.eval_every)
+            # Warm-up epochs are so much quicker that they say nothing of the others' speed.
+            is_warming_up = self.n_interactions < self._subject.n_warmup_interactions
+            warm = self._subject.n_warmup_interactions if is_warming_up else sys.maxsize
             with self._saving_on_failure():
-                self._advance(plan, min(next_report, next_eval))
+                self._advance(plan, min(next_report, next_eval, warm))
+            if is_warming_up and self.n_interactions >= warm and not self._is_finished(plan):
+                speed, self._epochs_per_call = Speedometer(), 1
             if (rate := speed.update(self.n_interactions)) is not None:
                 self._figures["interactions_per_second"] = rate
             means = self._check_and_average()

@@ -35,7 +35,7 @@ def settings(cls: _Class) -> _Class:
     """
     dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
     generated = cls.__init__  # type: ignore[misc]
-    annotations = {field.name: field.type for field in dataclasses.fields(cls)}
+    annotations = {field.name: field.type for field in dataclasses.fields(cls) if field.init}
 
     @functools.wraps(generated)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -79,18 +79,24 @@ def gradient_step(
             prefix,
             made.learning_rate,
         )
-    if _takes_nothing(schedule):
-        schedule = schedule()
+    advice = "For a constant rate, set the optimiser's learning_rate."
+    rates = make_schedule(f"{prefix}lr_schedule", schedule, advice)
+    return GradientStep(name, made, rates, shared_paths)
+
+
+def make_schedule(setting: str, source: Any, advice: str) -> lr_schedules.Schedule:
+    """Returns the schedule that a setting is or makes, after checking that it can be traced."""
+    schedule = source() if _takes_nothing(source) else source
     if not callable(schedule):
         raise UsageError(
-            f"{prefix}lr_schedule must be a schedule such as lr_schedules.constant(1e-3), but "
-            f"gives {schedule!r}. For a constant rate, set the optimiser's learning_rate."
+            f"{setting} must be a schedule such as lr_schedules.constant(1e-3), but gives "
+            f"{schedule!r}. {advice}"
         )
     try:
         jax.eval_shape(schedule, jnp.zeros((), jnp.int32))
     except Exception as error:
-        raise UsageError(f"{prefix}lr_schedule failed: {explain(error)}") from error
-    return GradientStep(name, made, schedule, shared_paths)
+        raise UsageError(f"{setting} failed: {explain(error)}") from error
+    return schedule
 
 
 def _takes_nothing(function: Any) -> bool:

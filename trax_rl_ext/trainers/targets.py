@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,51 +10,87 @@ import jax.numpy as jnp
 from trax_rl_ext import advantages, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import cut_into_windows, join_windows
+from trax_rl_ext.engine import TrainState
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers.hooks import EnvInfo, TimeStepBatch
+from trax_rl_ext.trainers.q_critics import Runner, runner
 from trax_rl_ext.trajectory import Trajectory
 
 
+class Critic(Protocol):
+    """What returns and advantages are estimated with."""
+
+    @property
+    def network(self) -> tl.Network:
+        """The network that is trained."""
+
+    @property
+    def observer(self) -> tl.Network:
+        """The same layers, on observations alone."""
+
+    def value_of(self, run: Runner, actions: Array) -> Array:
+        """Returns the network's prediction, [B, T]. Actions are in the environment's units."""
+
+    def value_rows(
+        self, variables: tl.Variables, rows: Trajectory, is_cut: Array, key: Array
+    ) -> tuple[Array, Array]:
+        """Returns the value of each step's state, and where `is_cut` that of its successor."""
+
+
 @dataclasses.dataclass(frozen=True)
-class Critic:
+class StateCritic:
     """A network whose last output, times `scale`, is the value of each observation."""
 
     network: tl.Network
     scale: float = 1.0
 
-    def read(self, outputs: Any) -> Array:
-        """Returns the values, [B, T], in the network's outputs."""
-        values = as_stack(outputs)[-1]
+    @property
+    def observer(self) -> tl.Network:
+        return self.network
+
+    def value_of(self, run: Runner, actions: Array | None = None) -> Array:
+        values = as_stack(run(self.network).outputs)[-1]
         return self.scale * values.reshape(values.shape[:2])
 
-    def values(self, variables: tl.Variables, observations: Array, steps: tl.Steps) -> Array:
-        """Returns the values of observations [B, T, ...]."""
-        return self.read(self.network.apply(variables, observations, steps=steps).outputs)
+    def value_rows(
+        self, variables: tl.Variables, rows: Trajectory, is_cut: Array, key: Array
+    ) -> tuple[Array, Array]:
+        values = self.value_of(replaying(variables, rows))
+        return values, successor_values(self.value_of, variables, rows, is_cut)
 
-    def successor_values(self, variables: tl.Variables, rows: Trajectory, wanted: Array) -> Array:
-        """Returns the value of the true next observation where `wanted`, and 0 elsewhere.
 
-        Those steps are few, so each round takes one from every row. It replays that step from
-        its stored memory, and then looks at the successor.
-        """
-        n_rows, n_steps = wanted.shape
+def replaying(variables: tl.Variables, rows: Trajectory) -> Runner:
+    """Returns the runner on these rows, from the memory at their first step."""
+    first = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], rows.memory))
+    return runner(first, rows.observations, rows.steps)
 
-        def next_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            values, pending = carry
-            times = jnp.argmax(pending, axis=1)
-            step = jax.tree.map(lambda x: x[jnp.arange(n_rows), times], rows)
-            pair = jnp.stack([step.observations, step.next_observations], axis=1)
-            starts = jnp.stack([step.starts, jnp.zeros_like(step.starts)], axis=1)
-            steps = tl.Steps(jnp.ones_like(starts), starts)
-            found = self.values(variables._replace(memory=step.memory), pair, steps)[:, 1:]
-            is_found = pending & jax.nn.one_hot(times, n_steps, dtype=bool)
-            return jnp.where(is_found, found, values), pending & ~is_found
 
-        start = (jnp.zeros(wanted.shape), wanted)
-        return jax.lax.while_loop(lambda carry: carry[1].any(), next_round, start)[0]
+def successor_values(
+    value: Callable[[Runner], Array], variables: tl.Variables, rows: Trajectory, wanted: Array
+) -> Array:
+    """Returns the value of the true next observation where `wanted`, and 0 elsewhere.
+
+    Those steps are few, so each round takes one from every row. It replays that step from its
+    stored memory, and then looks at the successor.
+    """
+    n_rows, n_steps = wanted.shape
+
+    def next_round(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, pending = carry
+        times = jnp.argmax(pending, axis=1)
+        step = jax.tree.map(lambda x: x[jnp.arange(n_rows), times], rows)
+        pair = jnp.stack([step.observations, step.next_observations], axis=1)
+        starts = jnp.stack([step.starts, jnp.zeros_like(step.starts)], axis=1)
+        steps = tl.Steps(jnp.ones_like(starts), starts)
+        found = value(runner(variables._replace(memory=step.memory), pair, steps))[:, 1:]
+        is_found = pending & jax.nn.one_hot(times, n_steps, dtype=bool)
+        return jnp.where(is_found, found, values), pending & ~is_found
+
+    start = (jnp.zeros(wanted.shape), wanted)
+    return jax.lax.while_loop(lambda carry: carry[1].any(), next_round, start)[0]
 
 
 class Windows(NamedTuple):
@@ -89,7 +125,7 @@ class Windows(NamedTuple):
 
 def make_windows(
     experience: Trajectory,
-    variables: tl.Variables,
+    state: TrainState,
     critic: Critic | None,
     gamma: float,
     length: int | None,
@@ -104,10 +140,9 @@ def make_windows(
     is_cut = (experience.truncated | is_last) & ~experience.terminated
     values = next_values = jnp.zeros(mask.shape)
     if critic is not None:
-        first = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], experience.memory))
-        values = critic.values(first, experience.observations, experience.steps)
+        key = state.key_for("targets")
+        values, next_values = critic.value_rows(state.variables, experience, is_cut, key)
         values = tl.clear_padding(values, mask)
-        next_values = critic.successor_values(variables, experience, is_cut)
     rewards, dones = advantages.close_episodes(
         experience.rewards, experience.terminated, is_cut, next_values, gamma
     )

@@ -1,0 +1,44 @@
+"""Layers that turn Q-values into the logits of an exploring policy, whose mode stays greedy.
+
+The state of each is its one parameter, which a trainer sets from a schedule.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.recipes import shipped
+from trax_rl_ext.shapes import Array, ShapeDtype
+
+# Even a policy that is meant to be uniform must still show which action is greedy.
+_TINY = 1e-5
+
+
+class _Scheduled(tl.Layer):
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        self.state = jnp.zeros((), jnp.float32)
+
+
+@shipped
+class EpsilonGreedy(_Scheduled):
+    """With probability ε any action alike, and otherwise the greedy one. State: ε."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, inputs: Array) -> Array:
+        n_actions = inputs.shape[-1]
+        epsilon = jnp.clip(self.state, 1e-30, 1 - _TINY)
+        is_greedy = jax.nn.one_hot(inputs.argmax(axis=-1), n_actions)
+        return jnp.log(epsilon / n_actions + (1 - epsilon) * is_greedy)
+
+
+@shipped
+class Boltzmann(_Scheduled):
+    """Each action in proportion to exp(β·Q). State: the inverse temperature β."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, inputs: Array) -> Array:
+        return jnp.maximum(self.state, _TINY) * (inputs - inputs.max(axis=-1, keepdims=True))

@@ -1,0 +1,37 @@
+"""A body that remembers."""
+
+from collections.abc import Sequence
+
+import gin
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Size, checked
+from trax_rl_ext.layers.initializers import GLOROT_UNIFORM
+from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.models.mlp import MLP
+
+
+@gin.configurable
+@checked
+def MemoryBody(
+    memory: LayerSource = tl.LRU,
+    n_units: Size = 64,
+    widths_before: Sequence[int] = (64,),
+    widths_after: Sequence[int] = (64,),
+    mode: str = "train",
+) -> tl.Layer:
+    """A memory layer between two MLPs, each with layer norms and leaky rectifiers.
+
+    Args:
+        memory: a function of `n_units`, such as `FFM` or `GRU`, or a layer.
+        n_units: the width of the memory's output.
+        widths_before: of the layers before the memory.
+        widths_after: of those after it.
+        mode: has no effect.
+    """
+    before, after = (
+        MLP(widths, tl.LeakyRelu, True, True, "train", True, GLOROT_UNIFORM)
+        for widths in (widths_before, widths_after)
+    )
+    remembering = build_layer("MemoryBody.memory", memory, n_units=n_units)
+    return tl.Serial(before, remembering, after, name="MemoryBody")

@@ -1,0 +1,82 @@
+"""`Binder`: puts a trainer's models behind their encoders, and checks what they give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import models, shapes, spaces
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.trainers.q_critics import NoActions, QCritic
+
+
+class Binder:
+    """Makes networks that share the layers they have in common. Each begins with an encoder."""
+
+    def __init__(self, task: RLTask, normalize_observations: bool) -> None:
+        self.paths = tl.Paths()
+        self.has_memory = False
+        """Whether any network so far keeps something from step to step."""
+        self._task = task
+        self._normalizes = normalize_observations
+        self._encoders: dict[bool, tl.Layer] = {}
+
+    def network(
+        self,
+        name: str,
+        setting: str,
+        model: tl.Layer,
+        widths: Sequence[int],
+        top: Sequence[tl.Layer] = (),
+    ) -> tl.Network:
+        """Binds a model, and layers on `top`, which give an output [B, T, width] for each width."""
+        network = tl.Network(tl.Serial(self._encoder(model), model, top), name, self.paths)
+        self._check(setting, network, widths)
+        return network
+
+    def q_critic(self, name: str, model: tl.Layer, scale: float = 1.0) -> QCritic:
+        """Binds a model from (observations, encoded actions) to [B, T, 1]."""
+        if model.n_in != 2:
+            raise UsageError(
+                f"value_model must take (observations, actions) here, but takes {model.n_in} "
+                "inputs. Give a function with the argument inject_actions, such as Value (in gin: "
+                "@Value, without brackets), or a layer with two inputs."
+            )
+        space = self._task.action_space
+        encode_actions = tl.Parallel([], models.ActionEncoder(space))
+        layer = tl.Serial(self._encoder(model), encode_actions, model)
+        network = tl.Network(layer, name, self.paths)
+        alone = tl.Serial(NoActions(space.shape or ()), layer)
+        observer = tl.Network(alone, f"{name}_observer", self.paths)
+        self._check("value_model", observer, (1,))
+        return QCritic(network, observer, scale)
+
+    def _encoder(self, model: tl.Layer) -> tl.Layer:
+        keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
+        if keep_integers not in self._encoders:
+            self._encoders[keep_integers] = models.ObservationEncoder(
+                self._task.observation_space, keep_integers, self._normalizes
+            )
+        return self._encoders[keep_integers]
+
+    def _check(self, setting: str, network: tl.Network, widths: Sequence[int]) -> None:
+        def run() -> Any:
+            observation = shapes.zeros(spaces.observation_signature(self._task.observation_space))
+            observations = jnp.broadcast_to(observation, (3, 2, *observation.shape))
+            steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
+            key = jax.random.PRNGKey(0)
+            result = network.init(tl.Variables({}, {}, {}), observations, key, steps)
+            return result.outputs, result.variables.memory
+
+        given, memory = jax.eval_shape(run)
+        if [output.shape for output in as_stack(given)] != [(3, 2, width) for width in widths]:
+            wanted = " and ".join(f"[B, T, {width}]" for width in widths)
+            raise UsageError(
+                f"{setting} must map observations [B, T, ...] to {wanted}, but for B = 3 and "
+                f"T = 2 it gives {shapes.describe(given)}."
+            )
+        self.has_memory |= bool(memory)

@@ -1,0 +1,129 @@
+"""Deep Q-learning (Mnih et al. 2015), with double, dueling and ensemble forms."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Discrete
+
+from trax_rl_ext import distributions, engine, losses, lr_schedules, models
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size, check
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.network import Result
+from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.policy import NETWORK_NAME
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.spaces import Space
+from trax_rl_ext.trainers import fields
+from trax_rl_ext.trainers.q_critics import Runner
+from trax_rl_ext.trainers.replay import ReplayTrainer
+from trax_rl_ext.trainers.settings import ScheduleSource, make_schedule, settings
+
+
+@settings
+class DQNTrainer(ReplayTrainer):
+    """Regresses Q(s, a) on r + γ·max Q̄(s′, ·). It acts on the mean of its heads."""
+
+    _action_needs = "one Discrete action"
+
+    value_body: LayerSource = models.MLPBody
+    """The layers from observations to the features that the heads read."""
+    dueling: Flag = False
+    head_widths: Sequence[int] | None = None
+    """Each head's own hidden layers. None means one of 64 units in an ensemble, or else none."""
+    double_dqn: Flag = True
+    """Whether the trained network chooses the action that the target network values."""
+    exploration_rate: ScheduleSource | float = None
+    """ε, or its schedule over interactions. None means from 1 to 0.05 in the first 10,000."""
+    inverse_temperature: ScheduleSource | float = None
+    """β or its schedule, to explore by softmax(β·Q) instead."""
+
+    td_error: LayerSource = losses.HuberError
+    updates_per_step: Positive = 0.25
+    ensemble_size: Size = 1
+
+    @classmethod
+    def _serves(cls, action_space: Space) -> bool:
+        return isinstance(action_space, Discrete)
+
+    def _make_distribution(self) -> distributions.Distribution:
+        return distributions.create_distribution(self.task.action_space)
+
+    def _declare(self) -> engine.Learner:
+        n_actions = self._policy_dist.n_inputs
+        error = models.build_layer("td_error", self.td_error)
+        has_variance = error.n_in == 2
+        heads = models.QHeads(
+            [self._head(self.dueling) for _ in range(self.ensemble_size)],
+            [self._head(dueling=False) for _ in range(self.ensemble_size * has_variance)],
+        )
+        explore, schedule = self._exploration()
+        body = models.build_layer("value_body", self.value_body)
+        self._network = network = self._binder.network(
+            NETWORK_NAME, "value_body", body, (n_actions,), top=[heads, explore]
+        )
+        derivations = {
+            **fields.body_fields(network, self._policy_dist),
+            "all_q_values": lambda f: f.result_of(network).exposed["q_values"].mean(axis=-2),
+        }
+        if has_variance:
+            derivations["log_variances"] = lambda f: _at(
+                f.result_of(network), f["actions"], "log_variances"
+            )
+        update = self._value_update(
+            ["policy", "value"], [network], [network], error, derivations, {}
+        )
+        return self._learner_of([network], [update], {self._binder.paths[explore]: schedule})
+
+    def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
+        return _at(fields.result_of(self._network), fields["actions"])
+
+    def _target_values(self, ahead: engine.Fields) -> Array:
+        target = ahead.target(self._network)
+        if self.double_dqn:
+            greedy = self._policy_dist.mode(ahead.frozen(self._network).outputs)
+            return self._reduced(_at(target, greedy), ahead)
+        return self._reduced(target.exposed["q_values"].max(axis=-1), ahead)
+
+    def _value_of(self, run: Runner, actions: Array) -> Array:
+        return _at(run(self._network), actions).mean(axis=-1)
+
+    def _head(self, dueling: bool) -> tl.Layer:
+        widths = self.head_widths
+        if widths is None:
+            # Linear heads on one body, with one target, would all come to be the same.
+            widths = (64,) if self.ensemble_size > 1 else ()
+        return models.Quality(
+            functools.partial(models.MLPBody, widths),
+            None,
+            None,
+            n_actions=self._policy_dist.n_inputs,
+            dueling=dueling,
+        )
+
+    def _exploration(self) -> tuple[tl.Layer, lr_schedules.Schedule]:
+        if self.inverse_temperature is None:
+            rate = self.exploration_rate
+            rate = lr_schedules.linear_decay(1.0, 10_000, 0.05) if rate is None else rate
+            return models.EpsilonGreedy(), _schedule("exploration_rate", rate, Fraction)
+        if self.exploration_rate is not None:
+            raise UsageError("inverse_temperature replaces exploration_rate. Set only one of them.")
+        schedule = _schedule("inverse_temperature", self.inverse_temperature, NonNegative)
+        return models.Boltzmann(), schedule
+
+
+def _schedule(setting: str, source: ScheduleSource | float, kind: object) -> lr_schedules.Schedule:
+    if not callable(source):
+        return lr_schedules.constant(check(setting, source, kind))
+    schedule = make_schedule(setting, source, "A number works too.")
+    check(f"At the start, {setting}", float(schedule(0)), kind)
+    return schedule
+
+
+def _at(result: Result, actions: Array, output: str = "q_values") -> Array:
+    """Returns each head's output for these actions, [B, T, heads]."""
+    outputs = result.exposed[output]
+    is_taken = jax.nn.one_hot(actions[..., None], outputs.shape[-1], dtype=bool)
+    return jnp.where(is_taken, outputs, 0).sum(axis=-1)

@@ -1,0 +1,237 @@
+"""The base of trainers that learn Q-values from a replay buffer."""
+
+import abc
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from fractions import Fraction as Ratio
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import buffers, engine, losses, optimizers
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Count, Fraction, Positive, Size
+from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.losses.td import Reduction
+from trax_rl_ext.lr_schedules import Schedule
+from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers import epochs
+from trax_rl_ext.trainers.base import Trainer
+from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
+from trax_rl_ext.trainers.terms import Reading
+
+_BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
+
+_logger = logging.getLogger(__name__)
+
+
+@settings
+class ReplayTrainer(Trainer):
+    """Regresses an ensemble of critics on n-step rewards plus a target network's value."""
+
+    buffer_size: Size = 100_000
+    """The observations kept, over all environments."""
+    n_warmup_interactions: Count = 1000
+    """Until so many are collected, actions are uniformly random and nothing is learned."""
+    batching: Literal["auto", "transitions", "tape", "segments"] = "auto"
+    """By default segments if their length is set, or else tape if a network has memory."""
+    segment_length: Size | None = None
+    n_td_steps: Size = 1
+    """How many rewards a target counts before it bootstraps."""
+
+    value_optimizer: OptimizerSource = optimizers.Adam
+    value_lr_schedule: ScheduleSource = None
+    value_batch_size: Size | None = None
+    """Steps in a batch. None means 128, and on tape at least two episodes."""
+    updates_per_step: Positive = 1.0
+    """The critic's steps for each interaction."""
+    value_train_steps_per_epoch: Count | None = None
+    """The same as a count, which replaces `updates_per_step`."""
+    td_error: LayerSource = losses.L2Error
+    """A layer from each error to its cost."""
+
+    tau: Fraction = 0.02
+    """The share of the way that target networks move."""
+    sync_freq: Size = 1
+    """The critic's steps between those moves."""
+    ensemble_size: Size = 2
+    subset_size: Size | None = None
+    """How many of the critics, drawn for each batch, make a target. None means all."""
+    ensemble_reduction: Reduction = "min"
+
+    @abc.abstractmethod
+    def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
+        """Returns each critic's value of the stored actions, [B, T, critics]."""
+
+    @abc.abstractmethod
+    def _target_values(self, ahead: engine.Fields) -> Array:
+        """Returns what targets bootstrap from, for each observation of that batch."""
+
+    def _reduced(self, values: Array, fields: engine.Fields) -> Array:
+        key = fields.key_for("subset")
+        return losses.reduce_ensemble(values, self.ensemble_reduction, self.subset_size, key)
+
+    def _td_fields(self, is_trained: bool) -> Derivations:
+        def bootstrap_values(f: engine.Fields) -> Array:
+            values = jnp.take_along_axis(self._target_values(f.on("_ahead")), f["_ahead_times"], 1)
+            return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, values))
+
+        return {
+            "ensemble_q_values": lambda f: self._ensemble_q_values(f, is_trained),
+            "q_values": lambda f: f["ensemble_q_values"].mean(axis=-1),
+            "bootstrap_values": bootstrap_values,
+            "returns": lambda f: f["n_step_rewards"] + f["discounts"] * f["bootstrap_values"],
+            "td_errors": lambda f: f["ensemble_q_values"] - f["returns"][..., None],
+        }
+
+    def _value_update(
+        self,
+        prefixes: Sequence[str],
+        trained: Sequence[tl.Network],
+        lagging: Sequence[tl.Network],
+        error: tl.Layer,
+        derivations: Derivations,
+        metrics: Mapping[str, tl.Layer],
+        shared: frozenset[str] = frozenset(),
+    ) -> engine.Update:
+        """Returns the update of the `trained` networks, which those that are `lagging` follow."""
+        if (self.subset_size or 0) > self.ensemble_size:
+            raise UsageError(
+                f"subset_size is {self.subset_size}, but ensemble_size only {self.ensemble_size}. "
+                "Lower the first or raise the second."
+            )
+        if self.tau == 0:
+            raise UsageError("With tau = 0 targets would never move. Try 0.005, or 1 for a copy.")
+        objective = self._terms.objective(
+            prefixes,
+            {"value_loss": self._terms.by_name("value_loss", losses.TDLoss(error))},
+            {**_td_metrics(), **self._each_critics_loss(error), **metrics},
+            {**derivations, **self._td_fields(is_trained=True)},
+        )
+        return engine.Update(
+            "value",
+            trained,
+            objective,
+            self._batches(self.value_batch_size),
+            gradient_step("value", "value_", self.value_optimizer, self.value_lr_schedule, shared),
+            self._n_value_steps(),
+            targets=engine.TargetNetworks(lagging, self.tau, self.sync_freq),
+        )
+
+    def _each_critics_loss(self, error: tl.Layer) -> dict[str, tl.Layer]:
+        def of_critic(index: int) -> tl.Layer:
+            loss = losses.TDLoss(error)
+            pick = [tl.Fn("Pick", lambda x: x[..., index]) for _ in range(error.n_in)]
+            return Reading(loss.input_names or (), tl.Parallel(*pick, []), loss)
+
+        indices = range(self.ensemble_size if self.ensemble_size > 1 else 0)
+        return {f"value_loss_{index}": of_critic(index) for index in indices}
+
+    def _n_value_steps(self) -> Ratio:
+        if self.value_train_steps_per_epoch is None:
+            ratio = Ratio(self.updates_per_step).limit_denominator(10_000)
+            return ratio * self._epoch_shape.n_envs * self._epoch_shape.n_steps
+        self._refuse_both("updates_per_step", "value_train_steps_per_epoch")
+        return Ratio(self.value_train_steps_per_epoch)
+
+    def _refuse_both(self, ratio: str, count: str) -> None:
+        if getattr(self, ratio) != self.__dataclass_fields__[ratio].default:
+            raise UsageError(f"{count} replaces {ratio}. Set only one of them.")
+
+    def _learner_of(
+        self,
+        networks: Sequence[tl.Network],
+        updates: Sequence[engine.Update],
+        schedules: Mapping[str, Schedule] | None = None,
+    ) -> engine.Learner:
+        """Returns the algorithm in which the first network acts."""
+        return engine.Learner(
+            engine.Actor(networks[0], self._policy_dist, tuple(networks[1:])),
+            self._buffer,
+            updates,
+            self.task.gamma,
+            engine.in_turns,
+            self.n_warmup_interactions,
+            schedules or {},
+        )
+
+    def _default_epoch_shape(self) -> engine.EpochShape:
+        return epochs.of_steps(self.task, 16)
+
+    def _batches(self, batch_size: int | None) -> Any:
+        size = self._batch_size(batch_size)
+        return lambda state, contents: buffers.Samples(self._buffer, contents, size)
+
+    def _batch_size(self, requested: int | None) -> int:
+        length = self.segment_length or _SEGMENT_LENGTH
+        if self._batching == "segments" and requested and requested % length:
+            lower = requested // length * length
+            raise UsageError(
+                f"A batch of {requested} steps is no whole number of segments of {length}. Make "
+                f"it {lower or length * 2} or {lower + length}, or change segment_length."
+            )
+        if requested is not None:
+            return requested
+        if self._batching == "tape":
+            two_episodes = 2 * (self.task.max_steps or 0) or _TAPE_WITHOUT_TIME_LIMIT
+            return max(_BATCH_SIZE, two_episodes)
+        return -(-_BATCH_SIZE // length) * length if self._batching == "segments" else _BATCH_SIZE
+
+    @property
+    def _batching(self) -> str:
+        batching: str = self.batching
+        if batching == "auto":
+            by_memory = "tape" if self._binder.has_memory else "transitions"
+            batching = "segments" if self.segment_length else by_memory
+        if batching == "transitions" and self._binder.has_memory:
+            raise UsageError(
+                "A network has memory, which single transitions cannot train. Set batching to "
+                "'tape' or 'segments'."
+            )
+        if self.segment_length and batching != "segments":
+            raise UsageError(f"segment_length has no effect with batching = {batching!r}.")
+        return batching
+
+    @property
+    def _batch_sizes(self) -> list[int | None]:
+        return [self.value_batch_size]
+
+    @functools.cached_property
+    def _buffer(self) -> buffers.Replay:
+        shape, max_steps = self._epoch_shape, self.task.max_steps
+        kind: type[buffers.Replay] = buffers.Ring
+        length = 1
+        if self._batching == "segments":
+            kind, length = buffers.Segments, self.segment_length or _SEGMENT_LENGTH
+        elif self._batching == "tape":
+            kind, length = buffers.Tape, min(map(self._batch_size, self._batch_sizes))
+            if length < (max_steps or 0):
+                _logger.warning(
+                    "A batch holds %d steps and an episode up to %d, so longer ones are cut, and "
+                    "memory restarts at each cut. Raise the batch size to avoid that.",
+                    length,
+                    max_steps,
+                )
+            length = min(length, max_steps or length)
+        least = shape.n_envs * (max(2 * shape.n_steps, length) + 2)
+        if self.buffer_size < least:
+            raise UsageError(
+                f"buffer_size is {self.buffer_size}, but must be at least {least}: each of the "
+                f"{shape.n_envs} environments needs room for an epoch's steps with their "
+                f"successors, and for a sequence of {length}."
+            )
+        return kind(self.buffer_size // shape.n_envs, self.task.gamma, self.n_td_steps, length)
+
+
+def _td_metrics() -> dict[str, tl.Layer]:
+    return {
+        "value_mean": tl.Select(["q_values"]),
+        "returns_mean": tl.Select(["returns"]),
+        "bootstrap_mean": tl.Select(["bootstrap_values"]),
+        "td_error_min": Reading(["td_errors", "mask"], tl.MaskedMin()),
+        "td_error_max": Reading(["td_errors", "mask"], tl.MaskedMax()),
+    }
