@@ -29,9 +29,9 @@ def k_step_return(row, start, k):
     return total + GAMMA ** (t + 1 - start) * float(NEXT_VALUES[row, t])
 
 
-def lambda_return(row, start, lambda_):
+def lambda_return(row, start, lambda_, end=N_STEPS - 1):
     """The forward view, a mixture of k-step returns, which shares no recurrence with the code."""
-    longest = N_STEPS - 1 - start
+    longest = end - start
     shares = [(1 - lambda_) * lambda_**i for i in range(longest - 1)] + [lambda_ ** (longest - 1)]
     return sum(share * k_step_return(row, start, i + 1) for i, share in enumerate(shares))
 
@@ -76,6 +76,14 @@ def test_td_k_agrees_with_a_loop(k):
 def test_lambda_estimators_agree_with_the_forward_view(factory, lambda_, margin):
     expected = slow_advantages(lambda row, t: lambda_return(row, t, lambda_), margin)
     assert_close(estimate(factory(GAMMA, margin, lambda_)), expected)
+
+
+def test_the_scans_on_tape_agree_with_the_forward_view_up_to_the_rows_end():
+    steps = (REWARDS, TERMINATED, TRUNCATED)
+    returns = jax.jit(advantages.tape_returns)(*steps, NEXT_VALUES, GAMMA)
+    assert_close(returns - VALUES, slow_advantages(lambda *at: lambda_return(*at, 1, N_STEPS), 0))
+    estimates = jax.jit(advantages.tape_gae)(*steps, VALUES, NEXT_VALUES, GAMMA, 0.7)
+    assert_close(estimates, slow_advantages(lambda *at: lambda_return(*at, 0.7, N_STEPS), 0))
 
 
 def test_monte_carlo_agrees_with_a_loop():

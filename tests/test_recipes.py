@@ -31,6 +31,10 @@ SAMPLES = {
     "Dropout": ((0.3, [0]), X),
     "Elu": ((0.3,), X),
     "Embedding": ((3, 2), LABELS),
+    "FFM": ((2, 3, 2), SEQUENCE),
+    "LRU": ((2, 3, 2), SEQUENCE),
+    "S5": ((2, 3, 2), SEQUENCE),
+    "LinearAttention": ((2, 3, 4), SEQUENCE),
     "Flatten": ((2,), SEQUENCE),
     "GRU": ((2,), SEQUENCE),
     "GRUCell": ((3,), PAIR),
@@ -40,6 +44,7 @@ SAMPLES = {
     "LSTMCell": ((1,), (X, X[:, :2])),
     "LayerNorm": ((False, 0.1), X),
     "LeakyRelu": ((0.3,), X),
+    "MarkStarts": ((), SEQUENCE),
     "MaskedMax": ((), PAIR),
     "MaskedMean": ((True,), PAIR),
     "MaskedMin": ((), PAIR),
@@ -57,6 +62,7 @@ SAMPLES = {
     "Select": ((range(2), 3), TRIPLE),
     "Serial": ((tl.Select(["a", "b", "a"]), [tl.L2Loss()]), PAIR),
     "SmoothL1Loss": ((), TRIPLE),
+    "Softmax": ((0, 2.0), X),
     "Split": ((2, 0), X),
     "SubtractTop": ((), PAIR),
     "Swap": ((), PAIR),
@@ -92,7 +98,7 @@ def test_every_layer_is_shipped_unless_it_runs_the_users_code():
     capitalised = {name for name in tl.__all__ if name[0].isupper() and "_" not in name}
     others = {name for name in capitalised - {*recipes.BUILDERS} if "Initializer" not in name}
     not_layers = {"LayerError", "Network", "Paths", "Steps", "Variables"}
-    assert others - not_layers == {"Fn", "Layer", "PureLayer"}
+    assert others - not_layers == {"Fn", "Layer", "Memoroid", "PureLayer"}
 
 
 def test_shared_layers_are_shared_again_and_equal_ones_are_not():

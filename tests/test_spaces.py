@@ -130,7 +130,7 @@ def test_stacked_observations_have_the_signature(space):
         ("image", ShapeDtype((4, 4, 3), np.uint8)),
         ("float64_box", ShapeDtype((2,), np.float32)),
         ("discrete_with_start", ShapeDtype((), np.int32)),
-        ("unequal_choices", ShapeDtype((11,), np.float32)),
+        ("unequal_choices", ShapeDtype((2, 2), np.int8)),
         ("nested", ShapeDtype((5,), np.float32)),
     ],
 )
@@ -151,6 +151,7 @@ def test_nested_observations_are_flattened_in_the_order_of_the_space():
         (NESTED, {"a": np.array([1])}, "must be an element of Dict"),
         (Discrete(3, start=1), 0, "but is 0"),
         (Discrete(3, start=1), 4, "but is 4"),
+        (MultiDiscrete([5, 2]), [3, 3], "but is 3"),
     ],
 )
 def test_a_wrong_observation_is_refused(space, observation, message):

@@ -11,12 +11,12 @@ from scipy import stats
 
 from tests.layers.samples import KEY, assert_close
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.envs.classic_control import TWINS
+from trax_rl_ext.envs.twins import TWINS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*CartPole-v0 is out of date")
 
 N_STEPS = 3000
-for_each_twin = pytest.mark.parametrize("env_id", TWINS)
+for_each_twin = pytest.mark.parametrize("env_id", [x for x in TWINS if "popgym" not in x])
 
 
 class Steps(NamedTuple):

@@ -36,6 +36,15 @@ def network_of(layer, inputs=X, steps=None):
     return network, network.init(NO_VARIABLES, inputs, KEY, steps).variables
 
 
+def random_variables(network, inputs, steps=None):
+    """Returns random weights, biases included, without compiling any initialiser."""
+    drawn = jax.eval_shape(lambda: network.init(NO_VARIABLES, inputs, KEY, steps).variables.weights)
+    random = np.random.default_rng(0)
+    return tl.Variables(
+        jax.tree.map(lambda x: np.float32(random.normal(0, 0.5, x.shape)), drawn), {}
+    )
+
+
 def steps_of(mask=None, starts=None):
     shape = np.shape(starts if mask is None else mask)
     return tl.Steps(

@@ -1,9 +1,11 @@
+"""What holds for every layer with memory, and what is particular to recurrent cells."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.layers.samples import NO_VARIABLES, X, assert_close, normal, steps_of
+from tests.layers.samples import NO_VARIABLES, X, assert_close, normal, random_variables, steps_of
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 
@@ -11,18 +13,11 @@ INPUTS = normal(2, 4, 3)
 STARTS = np.array([[1, 0, 1, 0], [0, 0, 0, 1]], bool)
 
 
-def variables_for(network, inputs):
-    """Returns random weights, biases included, without compiling any initialiser."""
-    key = jax.random.PRNGKey(0)
-    drawn = jax.eval_shape(lambda: network.init(NO_VARIABLES, inputs, key).variables.weights)
-    return tl.Variables(jax.tree.map(lambda x: normal(*x.shape, seed=x.size) / 2, drawn), {})
-
-
-@pytest.fixture(scope="module", params=[tl.GRU, tl.LSTM])
+@pytest.fixture(scope="module", params=[tl.GRU, tl.LSTM, tl.FFM, tl.LRU, tl.S5, tl.LinearAttention])
 def run(request):
     """Maps (inputs, starts, memory) to (outputs, memory), for two stacked layers."""
     network = tl.Network(tl.Serial(request.param(3), request.param(3)))
-    variables = variables_for(network, INPUTS)
+    variables = random_variables(network, INPUTS)
 
     @jax.jit
     def run(inputs, starts, memory):
@@ -63,6 +58,11 @@ def test_gradients_reach_back_to_the_episodes_start_and_no_further(run):
 def test_forget_bias_goes_to_the_gate_that_keeps_memory(cell, carry_size, expected):
     weights, _ = jax.jit(cell.init)((X, X[:, :carry_size]))
     assert weights[0][1].tolist() == expected
+
+
+def test_mark_starts_appends_the_flag():
+    result = tl.Network(tl.MarkStarts()).apply(NO_VARIABLES, INPUTS, steps=steps_of(starts=STARTS))
+    assert_close(result.outputs, np.dstack([INPUTS, STARTS]))
 
 
 def test_any_cell_can_be_made_recurrent():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from tests.layers.samples import normal
 from trax_rl_ext import layers as tl
@@ -18,7 +18,13 @@ THRESHOLDS = [(30, 1.0, None), (50, 2.0, 0.9), (80, 4.0, None)]
 
 _OF_POLICY = ("log_probs", "old_log_probs", "advantages")
 _PER_STEP = (*_OF_POLICY, "values", "old_values", "returns", "actions", "rewards")
+_OF_CRITIC = ("sampled_log_probs", "sampled_q_values", "greedy_q_values", "log_temperature")
+_OF_DUALS = ("mean_kl", "std_kl", "mean_multiplier", "std_multiplier")
+_OF_SEVERAL = ("td_errors", "log_variances", "sampled_actions", "sample_weights")
 BATCH = {
+    **dict(zip((*_OF_CRITIC, *_OF_DUALS), normal(8, *MASK.shape, seed=3), strict=True)),
+    **dict(zip(_OF_SEVERAL, normal(4, *MASK.shape, 3, seed=4), strict=True)),
+    "target_dist_inputs": 0.5 * normal(*MASK.shape, 2, seed=5),
     **dict(zip(_PER_STEP, normal(len(_PER_STEP), *MASK.shape), strict=True)),
     "dist_inputs": 0.5 * normal(*MASK.shape, 2, seed=1),
     "old_dist_inputs": 0.5 * normal(*MASK.shape, 2, seed=2),
@@ -110,6 +116,29 @@ def joint_advantages(s, epsilon=1e-5):
     return normalized(s.returns - s.values, epsilon)
 
 
+def sampling_awr(s, shares):
+    return -np.average(weights(s.advantages) * s.log_probs, weights=shares)
+
+
+def gaussian_nll(s):
+    deviations = np.sqrt(np.exp(s.log_variances) + 0.01)
+    return -np.mean(stats.norm(0, deviations).logpdf(s.td_errors)) - np.log(2 * np.pi) / 2
+
+
+def mpo_fit(s):
+    new, old = policy(s.dist_inputs), policy(s.target_dist_inputs)
+    parts = (stats.norm(new.mean(), old.std()), stats.norm(old.mean(), new.std()))
+    densities = sum(part.logpdf(s.sampled_actions.T) for part in parts)
+    return -np.mean(np.sum(s.sample_weights.T * densities, axis=0))
+
+
+ERRORS = {
+    losses.L2Error(): np.square,
+    losses.HuberError(0.7): lambda x: special.huber(0.7, x),
+    losses.CauchyError(): lambda x: np.log(1 + x * x),
+    losses.LogError(): lambda x: np.log(1 + abs(x)),
+}
+DUALS = "mean_kl std_kl mean_multiplier std_multiplier mask"
 ADVANTAGES = "advantages mask"
 GIVEN_LOG_PROBS = "log_probs advantages old_log_probs mask"
 BOTH_LOG_PROBS = "log_probs old_log_probs mask"
@@ -138,6 +167,60 @@ CATALOG = {
         losses.AWRLoss(0.5, 6, THRESHOLDS),
         GIVEN_LOG_PROBS,
         lambda s: -np.mean(stepped_weights(s.advantages) * s.log_probs),
+    ),
+    **{
+        f"SamplingAWRLoss-{name}": Entry(
+            losses.SamplingAWRLoss(0.5, 3, None, *flags),
+            GIVEN_LOG_PROBS,
+            lambda s, shares=shares: sampling_awr(s, shares(s)),
+        )
+        for name, flags, shares in [
+            ("drawn", (False, False), lambda s: None),
+            ("listed", (False, True), lambda s: np.exp(s.old_log_probs)),
+            ("reweighted", (True, False), ratios),
+            ("both", (True, True), lambda s: np.exp(s.log_probs)),
+        ]
+    },
+    **{
+        f"TDLoss-{error.name}": Entry(
+            losses.TDLoss(error), "td_errors mask", lambda s, cost=cost: cost(s.td_errors).mean()
+        )
+        for error, cost in ERRORS.items()
+    },
+    "TDLoss-GaussianNLLError": Entry(
+        losses.TDLoss(losses.GaussianNLLError(0.01)), "td_errors log_variances mask", gaussian_nll
+    ),
+    "SACPolicyLoss": Entry(
+        losses.SACPolicyLoss(),
+        "sampled_log_probs sampled_q_values log_temperature mask",
+        lambda s: np.mean(np.exp(s.log_temperature) * s.sampled_log_probs - s.sampled_q_values),
+    ),
+    "TemperatureLoss": Entry(
+        losses.TemperatureLoss(-1.5),
+        "log_temperature sampled_log_probs mask",
+        lambda s: np.mean(s.log_temperature * (1.5 - s.sampled_log_probs)),
+    ),
+    "DeterministicPolicyLoss": Entry(
+        losses.DeterministicPolicyLoss(),
+        "greedy_q_values mask",
+        lambda s: -s.greedy_q_values.mean(),
+    ),
+    "MPOFitLoss": Entry(
+        losses.MPOFitLoss(DISTRIBUTION),
+        "dist_inputs target_dist_inputs sampled_actions sample_weights mask",
+        mpo_fit,
+    ),
+    "KLPenalty": Entry(
+        losses.KLPenalty(),
+        DUALS,
+        lambda s: np.mean(s.mean_multiplier * s.mean_kl + s.std_multiplier * s.std_kl),
+    ),
+    "MultiplierLoss": Entry(
+        losses.MultiplierLoss(0.3, 0.1),
+        DUALS,
+        lambda s: np.mean(
+            s.mean_multiplier * (0.3 - s.mean_kl) + s.std_multiplier * (0.1 - s.std_kl)
+        ),
     ),
     "AWRWeights": Entry(losses.AWRWeights(0.5, 3), ADVANTAGES, lambda s: weights(s.advantages)),
     **{

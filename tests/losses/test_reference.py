@@ -55,7 +55,7 @@ def like_rl_layers(params, inputs):
     }[params["function"]]()
 
 
-@for_each_case("loss", where=lambda case: case["params"]["loss"] != "SamplingAWRLoss")
+@for_each_case("loss")
 def test_losses_and_their_gradients(case):
     loss = loss_of(case)
     compute = jax.jit(jax.value_and_grad(lambda *inputs: loss(inputs)))

@@ -16,17 +16,33 @@ VPG = trainers.PolicyGradientTrainer
 SEPARATE = [trainers.A2CTrainer, trainers.PPOTrainer, trainers.AWRTrainer]
 JOINT = [trainers.A2CJointTrainer, trainers.PPOJointTrainer, trainers.AWRJointTrainer]
 WITH_CRITIC = [*SEPARATE, *JOINT]
-TRAINERS = [VPG, *WITH_CRITIC]
+ON_STORED_ACTIONS = [VPG, *WITH_CRITIC]
+DQN, SAMPLING_AWR = trainers.DQNTrainer, trainers.SamplingAWRTrainer
+CONTINUOUS = [trainers.SACTrainer, trainers.TD3Trainer, trainers.MPOTrainer]
+REPLAY = [DQN, *CONTINUOUS]
+TRAINERS = [*ON_STORED_ACTIONS, SAMPLING_AWR, *REPLAY]
 # Trainers of one family differ only in their loss.
 FAMILIES = [VPG, trainers.PPOTrainer, trainers.AWRJointTrainer]
+ALL_FAMILIES = [*FAMILIES, SAMPLING_AWR, DQN, trainers.SACTrainer]
 
 _PER_UPDATE = ("optimizer", "lr_schedule", "batch_size", "train_steps_per_epoch")
 _EVALS = ("evals_per_epoch", "eval_steps")
 
 
-def for_each(classes):
-    """Runs a test once for each trainer, which it receives as `cls`."""
-    return pytest.mark.parametrize("cls", classes, ids=lambda cls: cls.__name__[: -len("Trainer")])
+def for_each(classes, quick=None):
+    """Runs a test once for each trainer, as `cls`. Given `quick`, the others are marked slow."""
+    return pytest.mark.parametrize("cls", [_case(cls, quick) for cls in classes])
+
+
+def on_both_paths(classes, quick):
+    """The same with a `backend`. `quick` has the trainers for each backend."""
+    cases = [_case(cls, quick[backend], backend) for cls in classes for backend in quick]
+    return pytest.mark.parametrize(("cls", "backend"), cases)
+
+
+def _case(cls, quick, *more):
+    marks = [] if quick is None or cls in quick else [pytest.mark.slow]
+    return pytest.param(cls, *more, marks=marks, id="-".join([cls.__name__[:-7], *more]))
 
 
 def is_joint(cls):
@@ -34,12 +50,12 @@ def is_joint(cls):
 
 
 def is_separate(cls):
-    return issubclass(cls, trainers.ActorCriticTrainer)
+    return issubclass(cls, trainers.ActorCriticTrainer) or cls in CONTINUOUS
 
 
 def policy_update(cls):
     """Returns the name of the update that trains the policy."""
-    return "joint" if is_joint(cls) else "policy"
+    return "joint" if is_joint(cls) else "value" if cls is DQN else "policy"
 
 
 def updates(cls):
@@ -47,7 +63,7 @@ def updates(cls):
 
 
 def make(cls, task, body=None, **settings):
-    """Makes a trainer whose networks are linear, or heads on `body()`.
+    """Makes a trainer whose networks are heads on `body()`, and linear but for a Q critic's.
 
     `batch_size`, `evals_per_epoch` and the like apply to each of its updates.
     """
@@ -56,12 +72,19 @@ def make(cls, task, body=None, **settings):
         for model in (rl.models.Policy, rl.models.Value, rl.models.PolicyAndValue)
     )
     if is_separate(cls):
-        named = {"policy_model": policy, "value_model": value}
+        named = {
+            "policy_model": policy,
+            "value_model": functools.partial(value, inject_actions_dim=16),
+        }
+    elif cls is DQN:
+        named = {"value_body": body or (list)}
     else:
         named = {"joint_model": joint} if is_joint(cls) else {"model_fn": policy}
     for name, setting in settings.items():
         if is_separate(cls) and name in (*_PER_UPDATE, *_EVALS):
             named |= {f"policy_{name}": setting, f"value_{name}": setting}
+        elif cls is DQN and name in _PER_UPDATE:
+            named[f"value_{name}"] = setting
         elif is_joint(cls) and name in _EVALS:
             named[f"supervised_{name}"] = setting
         elif is_joint(cls) and name == "advantage_normalization":
@@ -72,9 +95,11 @@ def make(cls, task, body=None, **settings):
 
 
 def make_small(cls, task=None, **settings):
-    """Makes a trainer with short epochs, on CartPole unless a task is given."""
+    """Makes a trainer with short epochs, on CartPole or Pendulum unless a task is given."""
     small = {"n_interactions_per_epoch": 64, "batch_size": 16, "train_steps_per_epoch": 3}
-    task = task or rl.RLTask("CartPole-v1", n_envs=4, max_steps=12)
+    small |= {"n_warmup_interactions": 64, "buffer_size": 200} if cls in REPLAY else {}
+    env = "Pendulum-v1" if cls in CONTINUOUS else "CartPole-v1"
+    task = task or rl.RLTask(env, n_envs=4, max_steps=12)
     return make(cls, task, **small | {"n_eval_episodes": 2} | settings)
 
 

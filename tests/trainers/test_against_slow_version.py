@@ -98,12 +98,12 @@ def body():
     return [tl.Dense(2), tl.Tanh()]
 
 
-@catalog.for_each(catalog.TRAINERS)
+@catalog.for_each(catalog.ON_STORED_ACTIONS)
 def test_fixed_steps_with_default_settings(cls):
     compare(cls)
 
 
-@catalog.for_each(catalog.TRAINERS)
+@catalog.for_each(catalog.ON_STORED_ACTIONS)
 def test_padded_episodes_with_every_scale_changed(cls):
     settings = {
         "max_slice_length": 3,

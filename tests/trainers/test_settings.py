@@ -18,9 +18,8 @@ from trax_rl_ext.trainers import PPOTrainer
 
 def test_the_catalog_lists_every_trainer():
     shipped = {getattr(trainers, name) for name in trainers.__all__}
-    assert {cls for cls in shipped if getattr(cls, "on_policy", None) is not None} == set(
-        catalog.TRAINERS
-    )
+    bases = {base for cls in shipped for base in cls.__mro__[1:]}
+    assert shipped - bases == set(catalog.TRAINERS)
 
 
 @catalog.for_each(catalog.FAMILIES)
@@ -112,13 +111,15 @@ def test_a_rate_that_a_schedule_replaces_gets_a_notice(caplog):
     assert "lr_schedule replaces the optimiser's learning_rate of 0.01" in caplog.text
 
 
-def test_memory_without_longer_slices_gets_a_notice(caplog):
-    with caplog.at_level(logging.WARNING):
-        make_small(catalog.VPG, body=tl.GRU(2))
+def test_memory_gets_longer_slices_or_else_a_notice(caplog):
+    spy = catalog.Spy("mask")
+    train(make_small(catalog.VPG, body=tl.GRU(2), extra_metrics={"policy/spy": spy.layer}))
+    assert (spy.batches[0]["mask"].shape, caplog.text) == ((16, 16), "")
+    make_small(catalog.VPG, body=tl.FFM(2), max_slice_length=1)
     assert "max_slice_length is 1" in caplog.text
 
 
-@catalog.for_each([cls for cls in catalog.TRAINERS if cls.on_policy])
+@catalog.for_each([cls for cls in catalog.ON_STORED_ACTIONS if cls.on_policy])
 def test_on_policy_trainers_refuse_replay(cls):
     with pytest.raises(UsageError, match=r"on-policy.*n_replay_epochs"):
         make_small(cls, n_replay_epochs=2)

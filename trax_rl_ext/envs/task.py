@@ -130,7 +130,7 @@ class RLTask:
         elif self._own_jax_env is not None:
             return self._own_jax_env
         elif not isinstance(self.settings["env"], str) or self.env_name not in TWINS:
-            obstacle = f"only these ids have a JAX twin: {', '.join(TWINS)}"
+            obstacle = f"only the ids {', '.join(TWINS)} have a JAX twin"
         elif self.settings["env_kwargs"]:
             obstacle = "a JAX twin takes no RLTask.env_kwargs"
         else:

@@ -35,6 +35,7 @@ from trax_rl_ext.layers.base import (
 )
 from trax_rl_ext.layers.combinators import Branch, Parallel, Residual, Serial
 from trax_rl_ext.layers.core import Conv, Dense, Dropout, Embedding, Weights
+from trax_rl_ext.layers.episode_scan import scan_episodes
 from trax_rl_ext.layers.frame import Paths, Steps
 from trax_rl_ext.layers.initializers import (
     ConstantInitializer,
@@ -62,7 +63,7 @@ from trax_rl_ext.layers.masking import (
     masked_std,
     masked_variance,
 )
-from trax_rl_ext.layers.memoroid import Memoroid, scan_episodes
+from trax_rl_ext.layers.memoroid import Memoroid
 from trax_rl_ext.layers.memory_models import FFM, LRU, S5, LinearAttention
 from trax_rl_ext.layers.metrics import (
     BinaryCrossEntropy,
@@ -76,7 +77,7 @@ from trax_rl_ext.layers.metrics import (
 )
 from trax_rl_ext.layers.network import Network, Variables
 from trax_rl_ext.layers.normalization import LayerNorm, Normalize
-from trax_rl_ext.layers.recurrent import GRU, LSTM, GRUCell, LSTMCell, Recurrent
+from trax_rl_ext.layers.recurrent import GRU, LSTM, GRUCell, LSTMCell, MarkStarts, Recurrent
 from trax_rl_ext.layers.reductions import ArgMax, Flatten, LogSumExp, Max, Mean, Min, OneHot, Sum
 from trax_rl_ext.layers.stack import (
     Add,
@@ -144,6 +145,7 @@ __all__ = [
     "Log",
     "LogSoftmax",
     "LogSumExp",
+    "MarkStarts",
     "MaskedMax",
     "MaskedMean",
     "MaskedMin",

@@ -3,42 +3,15 @@
 See Morad et al. 2024, "Recurrent Reinforcement Learning with Memoroids".
 """
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import shapes
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer, as_stack, from_stack
 from trax_rl_ext.layers.combinators import Layers, as_layer
+from trax_rl_ext.layers.episode_scan import Operator, scan_episodes
 from trax_rl_ext.layers.frame import episode_starts
 from trax_rl_ext.shapes import Array, Tree
-
-Operator = Callable[[Tree, Tree], Tree]
-"""Maps (earlier, later) to one element. It is associative, and keeps the leading axes apart."""
-
-
-def scan_episodes(operator: Operator, identity: Tree, elements: Tree, starts: Array) -> Tree:
-    """Returns e_s • ... • e_t for each step t of [B, T, ...], where s is its episode's first step.
-
-    Pairing each element with its flag keeps the operator associative, so a row may hold any number
-    of episodes. What precedes a start is selected out, so no gradient reaches it either.
-
-    >>> starts = jnp.array([[True, False, False, True, False]])
-    >>> scan_episodes(jnp.add, 0, jnp.ones((1, 5)), starts).tolist()
-    [[1.0, 2.0, 3.0, 1.0, 2.0]]
-    """
-
-    def resetting(earlier: tuple[Tree, Array], later: tuple[Tree, Array]) -> tuple[Tree, Array]:
-        blank = jax.tree.map(
-            lambda x, unit: jnp.broadcast_to(jnp.asarray(unit, x.dtype), x.shape),
-            earlier[0],
-            identity,
-        )
-        return operator(shapes.select(later[1], blank, earlier[0]), later[0]), earlier[1] | later[1]
-
-    return jax.lax.associative_scan(resetting, (elements, starts), axis=1)[0]
 
 
 class Memoroid(Layer):

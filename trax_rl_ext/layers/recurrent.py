@@ -122,6 +122,15 @@ class LSTM(Recurrent):
         super().__init__(LSTMCell(n_units), 2 * n_units, f"LSTM_{n_units}")
 
 
+@shipped
+def MarkStarts() -> Layer:
+    """Adds a feature to [B, T, features] that is 1 on an episode's first step, and 0 elsewhere.
+
+    A memory that is linear in its inputs can hardly tell the first from the second otherwise.
+    """
+    return Fn("MarkStarts", lambda x: jnp.concatenate([x, episode_starts(x)[..., None]], axis=-1))
+
+
 def _with_offsets(initializer: Initializer, offsets: Sequence[float]) -> Initializer:
     """Adds one offset to each equal part of a bias."""
 

@@ -83,5 +83,6 @@ def reduce_ensemble(
     The subset is drawn without replacement, once for the whole batch (Chen et al. 2021).
     """
     if subset_size not in (None, values.shape[-1]):
-        values = values[..., jax.random.permutation(key, values.shape[-1])[:subset_size]]
+        chosen = jax.random.permutation(key, values.shape[-1])[:subset_size]
+        values = jnp.take(values, chosen, axis=-1)
     return jnp.min(values, axis=-1) if reduction == "min" else jnp.median(values, axis=-1)

@@ -22,6 +22,8 @@ def MemoryBody(
 ) -> tl.Layer:
     """A memory layer between two MLPs, each with layer norms and leaky rectifiers.
 
+    The first reads the flattened observation, and whether it is its episode's first.
+
     Args:
         memory: a function of `n_units`, such as `FFM` or `GRU`, or a layer.
         n_units: the width of the memory's output.
@@ -30,8 +32,8 @@ def MemoryBody(
         mode: has no effect.
     """
     before, after = (
-        MLP(widths, tl.LeakyRelu, True, True, "train", True, GLOROT_UNIFORM)
+        MLP(widths, tl.LeakyRelu, True, False, "train", True, GLOROT_UNIFORM)
         for widths in (widths_before, widths_after)
     )
     remembering = build_layer("MemoryBody.memory", memory, n_units=n_units)
-    return tl.Serial(before, remembering, after, name="MemoryBody")
+    return tl.Serial(tl.Flatten(), tl.MarkStarts(), before, remembering, after, name="MemoryBody")
