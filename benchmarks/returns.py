@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class Outcome(NamedTuple):
 
     greedy_return: float
     n_interactions: int
+    seconds: float
 
 
 def train_and_score(config: str, seed: int, bindings: Sequence[str] = ()) -> Outcome:
@@ -33,16 +35,23 @@ def train_and_score(config: str, seed: int, bindings: Sequence[str] = ()) -> Out
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--config_file={config}", f"--seed={seed}", f"--output_dir={folder}"]
         flags += [f"--config={binding}" for binding in bindings]
+        start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "trax_rl_ext.rl_trainer", *flags], check=True)
+        seconds = time.perf_counter() - start
         summary = json.loads(Path(folder, "summary.json").read_bytes())
-        greedy_return = score(rl.load_policy(folder), summary["env"])
-    return Outcome(greedy_return, summary["n_interactions"])
+        greedy_return = score(rl.load_policy(folder), original(summary["env"]))
+    return Outcome(greedy_return, summary["n_interactions"], seconds)
 
 
-def score(policy: rl.TrainedPolicy, env_id: str) -> float:
+def original(env_id: str) -> gymnasium.Env:
+    """Returns the environment as its own package makes it."""
+    return gymnasium.make(f"popgym:{env_id}" if env_id.startswith("popgym-") else env_id)
+
+
+def score(policy: rl.TrainedPolicy, env: gymnasium.Env) -> float:
     """Returns the mean greedy return, from a plain loop that shares nothing with the trainers."""
     total = 0.0
-    with gymnasium.make(env_id) as env:
+    with env:
         for episode in range(N_EPISODES):
             observation, _ = env.reset(seed=episode)
             policy.reset()
@@ -54,6 +63,11 @@ def score(policy: rl.TrainedPolicy, env_id: str) -> float:
     return total / N_EPISODES
 
 
+def brief(value: float) -> str:
+    """Returns a return with as many digits as matter."""
+    return f"{value:.0f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
 def main() -> None:
     """Prints a Markdown table with a row for each config."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -61,13 +75,16 @@ def main() -> None:
     parser.add_argument("--n_seeds", type=int, default=3)
     parser.add_argument("--config", action="append", default=[], dest="bindings")
     options = parser.parse_args()
-    print("| Config | Steps | Median return | Each seed |\n|---|---|---|---|")
+    print(
+        "| Config | Steps | Median return | Each seed | Longest run, seconds |\n" + "|---" * 5 + "|"
+    )
     for config in options.configs:
         runs = [train_and_score(config, seed, options.bindings) for seed in range(options.n_seeds)]
-        returns, counts = zip(*runs, strict=True)
-        each = ", ".join(f"{value:.0f}" for value in returns)
-        median = statistics.median(returns)
-        print(f"| `{config}` | {max(counts):,} | {median:.0f} | {each} |", flush=True)
+        returns, counts, seconds = zip(*runs, strict=True)
+        median, each = brief(statistics.median(returns)), ", ".join(map(brief, returns))
+        print(
+            f"| `{config}` | {max(counts):,} | {median} | {each} | {max(seconds):.0f} |", flush=True
+        )
 
 
 if __name__ == "__main__":

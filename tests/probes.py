@@ -13,6 +13,7 @@ import trax_rl_ext as rl
 
 GAMMA = 0.9
 TIME_LIMIT = 5
+TWO_ACTIONS, BLEND = Discrete(2), Box(0, 1, (1,))
 
 on_both_paths = pytest.mark.parametrize("backend", ["jax", "gymnasium"])
 
@@ -52,12 +53,19 @@ def room(name):
     return _NAMES.index(name)
 
 
+def _reward(rewards, action):
+    """A continuous action, from 0 to 1, blends the two discrete ones."""
+    return rewards[0] + (rewards[1] - rewards[0]) * action.sum()
+
+
 class JaxRooms:
     """Each episode starts in a random entrance. A final step shows the most valuable room."""
 
     observation_space = Discrete(len(ROOMS))
-    action_space = Discrete(2)
     max_steps = TIME_LIMIT
+
+    def __init__(self, action_space=TWO_ACTIONS):
+        self.action_space = action_space
 
     def reset(self, key):
         state = jax.random.choice(key, _ENTRANCES)
@@ -68,7 +76,7 @@ class JaxRooms:
         return (
             successor,
             successor,
-            jnp.asarray(_REWARDS)[state, action],
+            _reward(jnp.asarray(_REWARDS)[state], action),
             jnp.asarray(_IS_FINAL)[state],
         )
 
@@ -77,7 +85,9 @@ class Rooms(gymnasium.Env):
     """`JaxRooms` in plain Python, without the time limit."""
 
     observation_space = Discrete(len(ROOMS))
-    action_space = Discrete(2)
+
+    def __init__(self, action_space=TWO_ACTIONS):
+        self.action_space = action_space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -86,7 +96,7 @@ class Rooms(gymnasium.Env):
 
     def step(self, action):
         left, self.room = self.room, _SUCCESSORS[self.room]
-        return self.room, _REWARDS[left, action], _IS_FINAL[left], False, {}
+        return self.room, _reward(_REWARDS[left], action), _IS_FINAL[left], False, {}
 
 
 class JaxAim:
@@ -121,11 +131,13 @@ class Aim(gymnasium.Env):
 
 
 class Recall:
-    """Shows a cue, then nothing for two steps. The last action earns 1 if it equals the cue."""
+    """Shows a cue, then nothing for two steps. The last action earns 1 − its distance from it."""
 
     observation_space = Discrete(3)
-    action_space = Discrete(2)
     max_steps = 3
+
+    def __init__(self, action_space=TWO_ACTIONS):
+        self.action_space = action_space
 
     def reset(self, key):
         cue = jax.random.randint(key, (), 0, 2)
@@ -133,7 +145,7 @@ class Recall:
 
     def step(self, state, action, key):
         cue, time = state
-        return (cue, time + 1), 2, (time == 2) & (action == cue), time == 2
+        return (cue, time + 1), 2, (time == 2) * (1 - jnp.abs(action.sum() - cue)), time == 2
 
 
 class OneState:
@@ -153,8 +165,8 @@ class OneState:
         return (), jnp.full(1, self.observation), self.reward, self.terminates
 
 
-def rooms_task(backend="jax", **settings):
-    env = JaxRooms() if backend == "jax" else Rooms
+def rooms_task(backend="jax", action_space=TWO_ACTIONS, **settings):
+    env = JaxRooms(action_space) if backend == "jax" else lambda: Rooms(action_space)
     return rl.RLTask(env, gamma=GAMMA, max_steps=TIME_LIMIT, backend=backend, **settings)
 
 

@@ -1,4 +1,4 @@
-"""Long runs: the shipped configs reach their returns, and the defaults learn CartPole."""
+"""Long runs: the shipped configs reach their returns, and the defaults learn a small task."""
 
 import statistics
 
@@ -19,19 +19,30 @@ TARGETS = {
     "awr_halfcheetah": (3400, 1_000_000),
     "awr_joint_cartpole": (475, 500_000),
     "awr_lunarlander": (170, 1_000_000),
+    "dqn_acrobot": (-90, 150_000),
+    "dqn_cartpole": (475, 150_000),
+    "dqn_repeat_first": (0.95, 600_000),
+    "dqn_repeat_previous": (0.95, 600_000),
+    "mpo_pendulum": (-200, 40_000),
     "ppo_acrobot": (-90, 1_000_000),
     "ppo_cartpole": (475, 150_000),
     "ppo_halfcheetah": (3000, 1_000_000),
     "ppo_joint_cartpole": (475, 150_000),
     "ppo_lunarlander": (230, 1_000_000),
     "ppo_pendulum": (-200, 500_000),
+    "ppo_repeat_previous": (0.9, 2_000_000),
+    "redq_pendulum": (-175, 6000),
+    "sac_pendulum": (-175, 20_000),
+    "sampling_awr_cartpole": (475, 150_000),
+    "sampling_awr_pendulum": (-250, 100_000),
+    "td3_pendulum": (-175, 20_000),
     "vpg_cartpole": (475, 500_000),
 }
 
 
 @pytest.mark.parametrize(
     ("config", "backend"),
-    [*((name, "auto") for name in returns.CONFIGS), ("ppo_cartpole", "gymnasium")],
+    [*((name, "auto") for name in TARGETS), ("ppo_cartpole", "gymnasium")],
 )
 def test_a_shipped_config_reaches_its_return(config, backend):
     least_return, budget = TARGETS[config]
@@ -42,10 +53,14 @@ def test_a_shipped_config_reaches_its_return(config, backend):
 
 
 @catalog.for_each(catalog.TRAINERS)
-def test_defaults_learn_cartpole(cls):
-    def score(seed):
-        trainer = cls(rl.RLTask("CartPole-v1"), seed=seed)
-        trainer.run(n_interactions=200_000, show_progress=False)
-        return returns.score(trainer.to_policy(), "CartPole-v1")
+def test_defaults_learn_a_small_task(cls):
+    env, budget, least_return = ("CartPole-v1", 200_000, 475)
+    if cls in catalog.CONTINUOUS:
+        env, budget, least_return = ("Pendulum-v1", 15_000, -200)
 
-    assert statistics.median(map(score, SEEDS)) >= 475
+    def score(seed):
+        trainer = cls(rl.RLTask(env), seed=seed)
+        trainer.run(n_interactions=budget, show_progress=False)
+        return returns.score(trainer.to_policy(), returns.original(env))
+
+    assert statistics.median(map(score, SEEDS)) >= least_return

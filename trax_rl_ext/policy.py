@@ -127,8 +127,11 @@ def load_policy(
         return recipes.rebuild(stored[part])
 
     distribution = distribution or rebuild("distribution")
-    layer = build_layer("model", model or rebuild("model"), policy_distribution=distribution)
-    whole = tl.Serial(rebuild("encoder"), layer, rebuild("top"))
+    top = recipes.rebuild(stored["top"])
+    # With the head on top, the model is only a body, and has no use for the distribution.
+    arguments = {} if top else {"policy_distribution": distribution}
+    layer = build_layer("model", model or rebuild("model"), **arguments)
+    whole = tl.Serial(rebuild("encoder"), layer, top)
     actor = Actor(tl.Network(whole, NETWORK_NAME), distribution)
     observation_space = spaces.rebuild_space(stored["observation_space"])
     template = jax.eval_shape(

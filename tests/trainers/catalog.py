@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import trax_rl_ext as rl
+from tests import probes
 from trax_rl_ext import layers as tl
 from trax_rl_ext import trainers
 
@@ -56,6 +57,11 @@ def is_separate(cls):
 def policy_update(cls):
     """Returns the name of the update that trains the policy."""
     return "joint" if is_joint(cls) else "value" if cls is DQN else "policy"
+
+
+def choice(cls):
+    """Returns the action space of the probes that suits this trainer."""
+    return probes.BLEND if cls in CONTINUOUS else probes.TWO_ACTIONS
 
 
 def updates(cls):

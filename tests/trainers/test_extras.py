@@ -20,7 +20,7 @@ def prefer_action_0(coefficient):
     return tl.Fn("Prefer0", lambda dist_inputs: coefficient * (dist_inputs @ jnp.array([-1, 1])))
 
 
-@catalog.for_each(catalog.TRAINERS)
+@catalog.for_each([*catalog.ON_STORED_ACTIONS, catalog.SAMPLING_AWR], quick=catalog.ALL_FAMILIES)
 def test_an_extra_loss_steers_the_policy_against_the_rewards(cls):
     trainer = make_small(
         cls,
@@ -36,7 +36,25 @@ def test_an_extra_loss_steers_the_policy_against_the_rewards(cls):
     )
 
 
-@catalog.for_each(catalog.FAMILIES)
+@catalog.for_each(catalog.REPLAY, quick=[catalog.DQN, rl.trainers.TD3Trainer])
+def test_extra_losses_steer_a_replay_trainers_policy_and_critic(cls):
+    prefer = tl.Fn("Prefer0", lambda greedy_actions: 10 * greedy_actions)
+    if cls is catalog.DQN:
+        prefer = tl.Fn("Prefer0", lambda all_q_values: 10 * jnp.tanh(jnp.diff(all_q_values)))
+    anchor = tl.Fn("Anchor", lambda q_values: 100 * (q_values + 3) ** 2)
+    trainer = make_small(
+        cls,
+        probes.rooms_task(action_space=catalog.choice(cls)),
+        lr_schedule=rl.lr_schedules.linear_decay(0.2, 150),
+        train_steps_per_epoch=15,
+        extra_losses={"policy/prefer": prefer, "value/anchor": anchor},
+    )
+    train(train(trainer, 10))
+    assert trainer.to_policy().act(probes.room("pick_1")) == pytest.approx(0, abs=0.05)
+    assert latest(trainer, "metrics/value_mean") == pytest.approx(-3, abs=0.3)
+
+
+@catalog.for_each(catalog.FAMILIES, quick=[PPOTrainer])
 def test_metrics_and_a_loss_with_a_zero_coefficient_change_no_weight(cls):
     extras = {
         "extra_losses": {"policy/idle": prefer_action_0(0)},

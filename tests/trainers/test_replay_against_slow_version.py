@@ -70,7 +70,7 @@ def compare(cls, order, **settings):
     spies = {name: catalog.Spy(*FIELDS) for name in catalog.updates(cls)}
     settings |= {"value_optimizer": rl.optimizers.SGD(RATES["value"]), "value_batch_size": 6}
     if cls is DQNTrainer:
-        settings |= {"value_body": list, "head_widths": ()}
+        settings |= {"value_body": list, "head_widths": (), "head_init_range": 1}
     else:
         settings |= {
             "policy_model": rl.models.Policy,

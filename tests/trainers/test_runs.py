@@ -29,10 +29,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@catalog.for_each(catalog.TRAINERS)
+@catalog.for_each(catalog.TRAINERS, quick=[*catalog.FAMILIES, catalog.DQN, rl.trainers.SACTrainer])
 def test_a_resumed_run_equals_an_unbroken_one(cls, tmp_path):
     def make(output_dir):
-        more = {} if cls is catalog.VPG else {"normalize_rewards": True}
+        more = {"normalize_rewards": True} if hasattr(cls, "normalize_rewards") else {}
+        if cls is catalog.DQN:
+            more |= {"body": lambda: tl.GRU(3), "exploration_rate": lambda step: 0.99**step}
         if cls is PPOTrainer:
             more |= {"body": lambda: tl.Dense(3), "n_shared_layers": 1}
         schedule = rl.lr_schedules.linear_decay(0.01, 30)

@@ -33,6 +33,8 @@ class DQNTrainer(ReplayTrainer):
     dueling: Flag = False
     head_widths: Sequence[int] | None = None
     """Each head's own hidden layers. None means one of 64 units in an ensemble, or else none."""
+    head_init_range: Positive | None = 1e-3
+    """Of the last kernels. Larger first values would drown small rewards for a long time."""
     double_dqn: Flag = True
     """Whether the trained network chooses the action that the target network values."""
     exploration_rate: ScheduleSource | float = None
@@ -100,6 +102,7 @@ class DQNTrainer(ReplayTrainer):
             None,
             None,
             n_actions=self._policy_dist.n_inputs,
+            head_init_range=self.head_init_range,
             dueling=dueling,
         )
 

@@ -58,4 +58,4 @@ def with_actions(source: LayerSource) -> LayerSource:
 
 def NoActions(shape: tuple[int, ...]) -> tl.Layer:
     """Maps observations to (observations, zeros in the shape of their actions)."""
-    return tl.Fn("NoActions", lambda x: (x, jnp.zeros((*x.shape[:2], *shape))), n_out=2)
+    return tl.Fn("NoActions", lambda x: (x, jnp.zeros((*x.shape[:2], *shape), int)), n_out=2)
