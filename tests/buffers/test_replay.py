@@ -103,7 +103,7 @@ def check_steps(world, batch, n_td_steps, to_the_rows_end):
         counted = step.episode[step.time :][: min(n_td_steps, n_left)]
         expected = {
             "next_observations": step.successor,
-            "actions": -step.observation,
+            "raw_actions": -step.observation,
             "rewards": step.observation,
             "terminated": step.terminated,
             "truncated": step.truncated,
@@ -128,6 +128,7 @@ def test_the_ring_gives_each_kept_step_its_rewards_and_true_successor(n_td_steps
         assert batch["mask"].tolist() == [[1]] * N_ENVS * N_SLOTS
         check_each_is_drawn_once(batch["observations"][:, 0], world.piece_starts(1))
         check_steps(world, batch, n_td_steps, to_the_rows_end=False)
+        assert not batch["_ahead"]["starts"].any(), "a successor is never an episode's first step"
 
 
 def test_segments_split_episodes_and_pad_the_last_piece():

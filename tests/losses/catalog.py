@@ -20,7 +20,7 @@ _OF_POLICY = ("log_probs", "old_log_probs", "advantages")
 _PER_STEP = (*_OF_POLICY, "values", "old_values", "returns", "actions", "rewards")
 _OF_CRITIC = ("sampled_log_probs", "sampled_q_values", "greedy_q_values", "log_temperature")
 _OF_DUALS = ("mean_kl", "std_kl", "mean_multiplier", "std_multiplier")
-_OF_SEVERAL = ("td_errors", "log_variances", "sampled_actions", "sample_weights")
+_OF_SEVERAL = ("td_errors", "log_variances", "raw_samples", "sample_weights")
 BATCH = {
     **dict(zip((*_OF_CRITIC, *_OF_DUALS), normal(8, *MASK.shape, seed=3), strict=True)),
     **dict(zip(_OF_SEVERAL, normal(4, *MASK.shape, 3, seed=4), strict=True)),
@@ -128,7 +128,7 @@ def gaussian_nll(s):
 def mpo_fit(s):
     new, old = policy(s.dist_inputs), policy(s.target_dist_inputs)
     parts = (stats.norm(new.mean(), old.std()), stats.norm(old.mean(), new.std()))
-    densities = sum(part.logpdf(s.sampled_actions.T) for part in parts)
+    densities = sum(part.logpdf(s.raw_samples.T) for part in parts)
     return -np.mean(np.sum(s.sample_weights.T * densities, axis=0))
 
 
@@ -207,7 +207,7 @@ CATALOG = {
     ),
     "MPOFitLoss": Entry(
         losses.MPOFitLoss(DISTRIBUTION),
-        "dist_inputs target_dist_inputs sampled_actions sample_weights mask",
+        "dist_inputs target_dist_inputs raw_samples sample_weights mask",
         mpo_fit,
     ),
     "KLPenalty": Entry(

@@ -1,5 +1,6 @@
 """Q networks, the encoding of their actions, and exploration."""
 
+import gin
 import jax
 import numpy as np
 import pytest
@@ -80,3 +81,9 @@ def test_exploration_has_these_probabilities_and_a_greedy_mode(layer, parameter,
 def test_softmax_takes_an_inverse_temperature():
     probabilities = tl.Softmax(inverse_temperature=2.0)(Q_VALUES)[0]
     assert probabilities.tolist() == pytest.approx(special.softmax([0, 0.6, -2]), abs=1e-4)
+
+
+def test_a_memory_body_marks_starts_and_its_default_memory_follows_gin():
+    gin.bind_parameter("LRU.n_layers", 3)
+    names = [layer.name for layer in models.MemoryBody().walk()]
+    assert (names.count("MarkStarts"), names.count("Memoroid")) == (1, 3)

@@ -104,7 +104,7 @@ class SlowTrainer:
         }
 
     def taken_q(self, critic, b):
-        return q(critic, b.observations, CENTRE + RADIUS * np.tanh(b.actions[:, 0]))
+        return q(critic, b.observations, CENTRE + RADIUS * np.tanh(b.raw_actions[:, 0]))
 
     def greedy_action(self, policy, observations):
         return CENTRE + RADIUS * np.tanh(linear(policy, observations)[:, 0])
@@ -144,7 +144,7 @@ class SlowSAC(SlowTrainer):
 
 class SlowTD3(SlowTrainer):
     def taken_q(self, critic, b):
-        return q(critic, b.observations, b.actions[:, 0].clip(0, 4))
+        return q(critic, b.observations, b.raw_actions[:, 0].clip(0, 4))
 
     def next_values(self, observations):
         limit = self.s.target_noise_clip
@@ -223,7 +223,9 @@ class SlowDQN(SlowTrainer):
         return special.huber(1, errors).mean()
 
     def taken_q(self, head, b):
-        return self.all_q(head, b.observations)[range(len(b.actions)), b.actions.astype(int)]
+        return self.all_q(head, b.observations)[
+            range(len(b.raw_actions)), b.raw_actions.astype(int)
+        ]
 
     def next_values(self, observations):
         each = np.array([self.all_q(self.targets[k], observations) for k in self.critics])

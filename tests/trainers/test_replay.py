@@ -1,7 +1,6 @@
 """The warm-up, exploration, fields and history of replay trainers, and what they refuse."""
 
 import functools
-import logging
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +13,7 @@ from tests import probes
 from tests.trainers import catalog
 from tests.trainers.catalog import DQN, latest, make_small, train
 from trax_rl_ext import layers as tl
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import MPOTrainer, SACTrainer, TD3Trainer
 
 
@@ -40,14 +39,14 @@ class Counter:
     observation_space = Box(0, 9, (1,))
     max_steps = 4
 
-    def __init__(self, action_space):
-        self.action_space = action_space
+    def __init__(self, action_space, reward=0.0):
+        self.action_space, self.reward = action_space, reward
 
     def reset(self, key):
         return jnp.ones(1), jnp.ones(1)
 
     def step(self, state, action, key):
-        return state + 1, state + 1, 0.0, False
+        return state + 1, state + 1, self.reward, False
 
 
 def RunningSum():
@@ -55,8 +54,8 @@ def RunningSum():
 
 
 @pytest.mark.parametrize(("cls", "backend"), [(SACTrainer, "gymnasium"), (TD3Trainer, "jax")])
-def test_the_warm_up_acts_uniformly_learns_nothing_and_counts_as_interactions(cls, backend):
-    spy = catalog.Spy("rewards", "executed_actions")
+def test_the_warm_up_acts_uniformly_learns_nothing_and_counts_as_interactions(cls, backend, caplog):
+    spy = catalog.Spy("rewards", "actions", "executed_actions")
     trainer = make_small(
         cls,
         rl.RLTask(Echo(Box(2, 8, (1,))), backend=backend),
@@ -70,10 +69,13 @@ def test_the_warm_up_acts_uniformly_learns_nothing_and_counts_as_interactions(cl
     train(trainer, None, n_interactions=640)
     assert str(trainer.weights) == str(before)
     assert (trainer.n_interactions, spy.batches) == (640, [])
+    assert "Nothing is learned yet" in caplog.text
     assert "metrics/value_loss" not in trainer.history
     train(trainer)
     (batch,) = spy.batches
     assert np.array_equal(batch["executed_actions"][..., 0], batch["rewards"])
+    inside = (batch["rewards"] > 2) & (batch["rewards"] < 8)
+    assert np.array_equal(batch["actions"][inside, 0], batch["rewards"][inside])
     assert stats.kstest(batch["rewards"][:, 0], stats.uniform(2, 6).cdf).statistic < 0.12
 
 
@@ -123,6 +125,62 @@ def test_a_target_remembers_from_the_first_observation_to_the_true_last(settings
         for at in map(tuple, np.argwhere(batch["mask"])):
             seen[batch["observations"][at].item()] = batch["bootstrap_values"][at] / slope
     assert seen == pytest.approx(expected)
+
+
+@catalog.for_each([DQN, SACTrainer])
+def test_metrics_leave_the_padding_out_and_each_step_draws_its_own_subset(cls):
+    spy = catalog.Spy("td_errors", "bootstrap_values", "observations", "mask")
+    space = Discrete(1) if cls is DQN else probes.BLEND
+    trainer = make_small(
+        cls,
+        rl.RLTask(Counter(space, reward=1000.0), n_envs=4),
+        body=RunningSum,
+        optimizer=rl.optimizers.SGD(0.0),
+        train_steps_per_epoch=8,
+        segment_length=8,
+        ensemble_size=2,
+        subset_size=1,
+        tau=1,
+        extra_metrics={"value/spy": spy.layer},
+    )
+    train(trainer, 2)
+    errors = [batch["td_errors"][batch["mask"] != 0] for batch in spy.batches]
+    bootstraps = [batch["bootstrap_values"][batch["mask"] != 0] for batch in spy.batches]
+    assert all(batch["mask"].mean() == 0.5 for batch in spy.batches)
+    expected = {
+        "td_error_max": np.mean([x.max() for x in errors]),
+        "td_error_min": np.mean([x.min() for x in errors]),
+        "bootstrap_mean": np.mean(bootstraps),
+    }
+    assert expected["td_error_max"] < -900
+    logged = {tag: latest(trainer, f"metrics/{tag}") for tag in expected}
+    assert logged == pytest.approx(expected, rel=1e-4)
+    # All batches hold the same steps. DQN's targets differ by the head, and SAC's by noise too.
+    assert len({x.tobytes() for x in bootstraps}) == (2 if cls is DQN else 8)
+
+
+@pytest.mark.parametrize(
+    ("cls", "settings", "expected"),
+    [
+        (DQN, {"sync_freq": 1000}, (1, 1000)),
+        (TD3Trainer, {"policy_delay": 3}, (0.02, 3)),
+        (MPOTrainer, {"tau": 0.005}, (0.005, 1)),
+    ],
+)
+def test_tau_or_sync_freq_alone_gets_the_other_that_suits_it(cls, settings, expected):
+    steps = {"train_steps_per_epoch": None}
+    trainer = make_small(cls, **settings, **steps)
+    assert (trainer.tau, trainer.sync_freq) == expected
+
+
+def test_whole_episodes_train_and_a_run_does_not_resume_with_other_pieces(tmp_path, caplog):
+    episodes = {"n_trajectories_per_epoch": 4, "n_interactions_per_epoch": None}
+    settings = {"train_steps_per_epoch": None, "output_dir": tmp_path, **episodes}
+    train(make_small(DQN, n_warmup_interactions=0, **settings), 2)
+    assert "an epoch takes 12 steps however short" in caplog.text
+    assert catalog.summary(tmp_path)["n_updates"] == 24
+    with pytest.raises(RunFolderError, match="whose sequence_length is 1, not 12"):
+        make_small(DQN, batching="tape", **settings)
 
 
 def test_the_policys_gradient_does_not_reach_a_shared_body_through_the_critic():
@@ -178,6 +236,10 @@ def test_a_space_that_a_trainer_cannot_serve_is_refused_with_those_that_can(cls,
         cls(rl.RLTask(Echo(space)))
 
 
+def remembering_actions():
+    return [tl.Concatenate(), tl.GRU(2), tl.Dense(1)]
+
+
 def unsquashed(space):
     return rl.distributions.squashed_distribution(space, squash=False)
 
@@ -205,6 +267,7 @@ def unsquashed(space):
         (SACTrainer, {"td_error": rl.losses.GaussianNLLError}, "only DQNTrainer has"),
         (SACTrainer, {"value_model": lambda: tl.Dense(1)}, r"must take \(observations, actions\)"),
         (SACTrainer, {"value_model": rl.models.MLPValue(inject_actions=True)}, "for each critic"),
+        (TD3Trainer, {"value_model": remembering_actions}, "must enter after any layer with mem"),
         (MPOTrainer, {"n_sampled_actions": 1}, "at least 2"),
     ],
 )
@@ -213,10 +276,26 @@ def test_a_setting_that_cannot_work_is_refused(cls, settings, message):
         cls(rl.RLTask("CartPole-v1" if cls is DQN else "Pendulum-v1"), **settings)
 
 
-def test_a_tape_shorter_than_an_episode_gets_a_notice(caplog):
-    with caplog.at_level(logging.WARNING):
-        make_small(DQN, batching="tape", batch_size=8)
-    assert "A batch holds 8 steps and an episode up to 12" in caplog.text
+@pytest.mark.parametrize(
+    ("cls", "settings", "notice"),
+    [
+        (DQN, {"batching": "tape", "batch_size": 8}, "holds 8 steps, and episodes may be longer"),
+        (
+            SACTrainer,
+            {"learn_temperature": False, "target_entropy": 0},
+            "target_entropy has no eff",
+        ),
+        (
+            catalog.SAMPLING_AWR,
+            {"q_value_aggregate": "max", "q_value_temperature": 2},
+            "on the max",
+        ),
+    ],
+)
+def test_a_setting_that_falls_short_gets_one_notice(cls, settings, notice, caplog):
+    make_small(cls, **settings)
+    (message,) = caplog.messages
+    assert notice in message
 
 
 def test_a_hook_of_the_other_trainers_is_refused():

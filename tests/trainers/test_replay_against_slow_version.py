@@ -23,7 +23,7 @@ SLOW = {
     MPOTrainer: slow.SlowMPO,
     DQNTrainer: slow.SlowDQN,
 }
-FIELDS = ("observations", "next_observations", "actions", "rewards", "terminated")
+FIELDS = ("observations", "next_observations", "raw_actions", "rewards", "terminated")
 
 
 class Walk:

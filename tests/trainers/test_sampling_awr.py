@@ -40,7 +40,7 @@ def test_listed_actions_give_the_baseline_targets_and_loss_of_the_equations(
     trainer, (policy, critic), f = watch(
         probes.rooms_task(),
         "observations next_observations actions rewards terminated returns values q_values "
-        "sampled_actions sampled_advantages",
+        "raw_samples sampled_advantages",
         advantage_estimator=rl.advantages.td_k,
         advantage_normalization=False,
         scale_value_targets=True,
@@ -61,7 +61,7 @@ def test_listed_actions_give_the_baseline_targets_and_loss_of_the_equations(
     advantages = (q - np.sum(mu * q, axis=1, keepdims=True))[rooms]
     later = np.where(f["terminated"], 0, values[f["next_observations"]])
     expected = {
-        "sampled_actions": [[0, 1]] * len(rooms),
+        "raw_samples": [[0, 1]] * len(rooms),
         "sampled_advantages": advantages,
         "values": values[rooms],
         "q_values": q[rooms, f["actions"]],
@@ -85,7 +85,7 @@ def test_samples_come_from_the_policy_that_acted_and_their_mean_is_the_baseline(
     spy = catalog.Spy(
         "old_dist_inputs",
         "dist_inputs",
-        "sampled_actions",
+        "raw_samples",
         "sampled_q_values",
         "sampled_advantages",
     )
@@ -101,7 +101,7 @@ def test_samples_come_from_the_policy_that_acted_and_their_mean_is_the_baseline(
     train(trainer)
     (f,) = spy.batches
     assert np.abs(f["dist_inputs"] - f["old_dist_inputs"]).max() > 0.2
-    noise = (f["sampled_actions"] - f["old_dist_inputs"][:, :, None]) / 0.1
+    noise = (f["raw_samples"] - f["old_dist_inputs"][:, :, None]) / 0.1
     assert noise.shape == (16, 1, 50, 1)
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
     centred = f["sampled_q_values"] - f["sampled_q_values"].mean(axis=-1, keepdims=True)

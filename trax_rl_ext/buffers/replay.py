@@ -78,11 +78,15 @@ class Replay(abc.ABC):
             ahead, starts = slots.observations, slots.starts
             times = jnp.arange(n_kept)[None] + n_steps
         else:
-            ahead, starts, times = observations(n_steps), mask, jnp.zeros(mask.shape, jnp.int32)
+            ahead, starts, times = (
+                observations(n_steps),
+                jnp.zeros_like(mask),
+                jnp.zeros_like(n_steps),
+            )
         return {
-            "observations": observations(0),
+            "observations": kept.observations,
             "next_observations": observations(1),
-            "actions": kept.actions,
+            "raw_actions": kept.actions,
             "rewards": kept.rewards,
             "terminated": kept.terminated,
             "truncated": kept.truncated,

@@ -73,7 +73,9 @@ class Distribution(abc.ABC):
 
     def LogProb(self) -> tl.Layer:
         """Returns a layer from (inputs, point) to the log-probability."""
-        return tl.Fn("LogProb", lambda dist_inputs, actions: self.log_prob(dist_inputs, actions))
+        return tl.Fn(
+            "LogProb", lambda dist_inputs, raw_actions: self.log_prob(dist_inputs, raw_actions)
+        )
 
     def Entropy(self) -> tl.Layer:
         """Returns a layer from inputs to the entropy."""

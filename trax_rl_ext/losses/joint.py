@@ -20,11 +20,11 @@ ON_POLICY_STACK = (
     "returns",
     "dones",
     "rewards",
-    "actions",
+    "raw_actions",
     "old_log_probs",
     "mask",
 )
-AWR_STACK = ("dist_inputs", "values", "returns", "actions", "mask")
+AWR_STACK = ("dist_inputs", "values", "returns", "raw_actions", "mask")
 
 
 def A2CJointLoss(
@@ -88,7 +88,9 @@ def _ActorPart(
     # AWR reads no old log-probabilities, so anything of their shape can take that place.
     old = "old_log_probs" if "old_log_probs" in stack else "mask"
     return tl.Serial(
-        _Pick(stack, "dist_inputs", "actions", "mask", "values", "returns", "mask", old, "mask"),
+        _Pick(
+            stack, "dist_inputs", "raw_actions", "mask", "values", "returns", "mask", old, "mask"
+        ),
         tl.Parallel(
             [tl.ClearPadding(3), distribution.LogProb(), tl.Select([0], n_in=2)], advantages
         ),

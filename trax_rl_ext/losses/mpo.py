@@ -62,12 +62,12 @@ def MPOFitLoss(distribution: Gaussian) -> tl.Layer:
     """
 
     def cost(
-        dist_inputs: Array, target_dist_inputs: Array, sampled_actions: Array, sample_weights: Array
+        dist_inputs: Array, target_dist_inputs: Array, raw_samples: Array, sample_weights: Array
     ) -> Array:
         mean, log_std = distribution.mean_and_log_std(dist_inputs[:, :, None])
         old_mean, old_log_std = distribution.mean_and_log_std(target_dist_inputs[:, :, None])
-        densities = norm.logpdf(sampled_actions, mean, jnp.exp(old_log_std))
-        densities += norm.logpdf(sampled_actions, old_mean, jnp.exp(log_std))
+        densities = norm.logpdf(raw_samples, mean, jnp.exp(old_log_std))
+        densities += norm.logpdf(raw_samples, old_mean, jnp.exp(log_std))
         log_probs = jnp.sum(densities, axis=range(3, densities.ndim))
         shapes.assert_same_shape(log_probs, sample_weights)
         return -_per_step(sample_weights * log_probs)

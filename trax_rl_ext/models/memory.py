@@ -10,11 +10,13 @@ from trax_rl_ext.layers.initializers import GLOROT_UNIFORM
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.mlp import MLP
 
+_CONFIGURED_LRU = gin.get_configurable(tl.LRU)
+
 
 @gin.configurable
 @checked
 def MemoryBody(
-    memory: LayerSource = tl.LRU,
+    memory: LayerSource = _CONFIGURED_LRU,
     n_units: Size = 64,
     widths_before: Sequence[int] = (64,),
     widths_after: Sequence[int] = (64,),

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import inspect
+import logging
 import os
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -24,6 +26,8 @@ from trax_rl_ext.trainers.run import Plan, Run, Subject
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Extras, Terms
 from trax_rl_ext.trainers.valuation import Valuation
+
+_logger = logging.getLogger(__name__)
 
 
 @settings
@@ -203,7 +207,7 @@ class Trainer(abc.ABC):
             f"actions: {task.action_space}",
         ]
         for update in self._learner.updates:
-            lines += ["", f"Update {update.name!r}: {update.n_steps} steps per epoch"]
+            lines += ["", f"Update {update.name!r}: {float(update.n_steps):g} steps per epoch"]
             for network in update.networks:
                 weights = network.nested(self._run.state.variables)[0]
                 n_weights = sum(array.size for array in jax.tree.leaves(weights))
@@ -243,6 +247,21 @@ class Trainer(abc.ABC):
         """Returns what an epoch collects if neither setting says."""
         return epochs.of_steps(self.task, 512)
 
+    def _changed(self, name: str) -> bool:
+        """Whether a setting differs from its default."""
+        value = getattr(self, name)
+        default = self.__dataclass_fields__[name].default
+        return bool(inspect.unwrap(value) != inspect.unwrap(default))  # Gin wraps what it names.
+
+    def _note_idle(self, reason: str, *names: str) -> None:
+        """Warns of those of these settings that were changed in vain."""
+        for name in filter(self._changed, names):
+            _logger.warning("%s.%s has no effect %s.", type(self).__name__, name, reason)
+
+    def _identity(self) -> dict[str, Any]:
+        """Returns what a run folder must agree with to be resumed."""
+        return {"trainer": type(self).__name__, "env": self.task.env_name, "seed": self.seed}
+
     def _subject(self) -> Subject:
         task, actor = self.task, self._lone_actor
 
@@ -250,7 +269,7 @@ class Trainer(abc.ABC):
             return float(self.evaluate(self.n_eval_episodes, seed=self.seed).mean())
 
         return Subject(
-            identity={"trainer": type(self).__name__, "env": task.env_name, "seed": self.seed},
+            identity=self._identity(),
             config=self._config(),
             backend=task.backend,
             policy_update=self._learner.updates[-1].name,

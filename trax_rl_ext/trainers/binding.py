@@ -10,7 +10,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import models, shapes, spaces
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.layers.base import as_stack, from_stack
+from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.q_critics import NoActions, QCritic
 
 
@@ -53,6 +54,8 @@ class Binder:
         alone = tl.Serial(NoActions(space.shape or ()), layer)
         observer = tl.Network(alone, f"{name}_observer", self.paths)
         self._check("value_model", observer, (1,))
+        if self.has_memory:
+            self._refuse_memory_of_actions(network)
         return QCritic(network, observer, scale)
 
     def _encoder(self, model: tl.Layer) -> tl.Layer:
@@ -63,16 +66,29 @@ class Binder:
             )
         return self._encoders[keep_integers]
 
-    def _check(self, setting: str, network: tl.Network, widths: Sequence[int]) -> None:
-        def run() -> Any:
-            observation = shapes.zeros(spaces.observation_signature(self._task.observation_space))
-            observations = jnp.broadcast_to(observation, (3, 2, *observation.shape))
-            steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
-            key = jax.random.PRNGKey(0)
-            result = network.init(tl.Variables({}, {}, {}), observations, key, steps)
-            return result.outputs, result.variables.memory
+    def _try(self, network: tl.Network, *more: Array) -> tuple[Any, Any]:
+        """Returns a new network's (outputs, memory) on zeros, for B = 3 and T = 2."""
+        observation = shapes.zeros(spaces.observation_signature(self._task.observation_space))
+        inputs = from_stack((jnp.broadcast_to(observation, (3, 2, *observation.shape)), *more))
+        steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
+        result = network.init(tl.Variables({}, {}, {}), inputs, jax.random.PRNGKey(0), steps)
+        return result.outputs, result.variables.memory
 
-        given, memory = jax.eval_shape(run)
+    def _refuse_memory_of_actions(self, network: tl.Network) -> None:
+        """Targets try new actions at all steps at once, which such a memory would take as past."""
+        actions = jax.ShapeDtypeStruct((1, 3, 2, *(self._task.action_space.shape or ())), int)
+        # With out_axes=None, vmap insists that the result does not depend on what is mapped.
+        memory = jax.vmap(lambda actions: self._try(network, actions)[1], out_axes=None)
+        try:
+            jax.eval_shape(memory, actions)
+        except ValueError as error:
+            raise UsageError(
+                "In value_model, actions must enter after any layer with memory. Put that layer in "
+                "the body, as in functools.partial(Value, body=...)."
+            ) from error
+
+    def _check(self, setting: str, network: tl.Network, widths: Sequence[int]) -> None:
+        given, memory = jax.eval_shape(lambda: self._try(network))
         if [output.shape for output in as_stack(given)] != [(3, 2, width) for width in widths]:
             wanted = " and ".join(f"[B, T, {width}]" for width in widths)
             raise UsageError(

@@ -67,7 +67,8 @@ class DQNTrainer(ReplayTrainer):
             NETWORK_NAME, "value_body", body, (n_actions,), top=[heads, explore]
         )
         derivations = {
-            **fields.body_fields(network, self._policy_dist),
+            **fields.body_fields(network),
+            "actions": lambda f: f["raw_actions"],
             "all_q_values": lambda f: f.result_of(network).exposed["q_values"].mean(axis=-2),
         }
         if has_variance:

@@ -20,7 +20,7 @@ def stored_fields(experience: Trajectory) -> dict[str, Tree]:
     return {
         "observations": experience.observations,
         "next_observations": experience.next_observations,
-        "actions": experience.actions,
+        "raw_actions": experience.actions,
         "rewards": experience.rewards,
         "terminated": experience.terminated,
         "truncated": experience.truncated,
@@ -35,26 +35,25 @@ def stored_fields(experience: Trajectory) -> dict[str, Tree]:
 def policy_fields(network: tl.Network, distribution: Distribution, space: Space) -> Derivations:
     """Returns how the fields of a policy follow from the stored ones."""
     derivations: dict[str, Any] = {
+        "actions": lambda f: distribution.to_action(f["raw_actions"]),
         "dist_inputs": lambda f: as_stack(f.result_of(network).outputs)[0],
-        "log_probs": lambda f: distribution.log_prob(f["dist_inputs"], f["actions"]),
-        "old_log_probs": lambda f: distribution.log_prob(f["old_dist_inputs"], f["actions"]),
+        "log_probs": lambda f: distribution.log_prob(f["dist_inputs"], f["raw_actions"]),
+        "old_log_probs": lambda f: distribution.log_prob(f["old_dist_inputs"], f["raw_actions"]),
         "entropy": lambda f: distribution.entropy(f["dist_inputs"]),
     }
     if isinstance(distribution, Gaussian):
         derivations["greedy_actions"] = lambda f: distribution.to_action(
             distribution.mode(f["dist_inputs"])
         )
-        derivations["executed_actions"] = lambda f: action_to_element(
-            space, distribution.to_action(f["actions"])
-        )
+        derivations["executed_actions"] = lambda f: action_to_element(space, f["actions"])
     return derivations
 
 
-def body_fields(network: tl.Network, distribution: Distribution) -> Derivations:
+def body_fields(network: tl.Network) -> Derivations:
     """Returns the field `features` of the network that an update trains."""
 
     def features(fields: Fields) -> Array:
-        actions = [distribution.to_action(fields["actions"])] if network.layer.n_in == 2 else []
+        actions = [fields["actions"]] if network.layer.n_in == 2 else []
         exposed = fields.result_of(network, *actions).exposed
         if "features" not in exposed:
             raise UsageError(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import engine, losses, optimizers
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Fraction, Positive, Size
+from trax_rl_ext.checks import Positive, Size
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.q_actor_critic import Duals, PolicyTerms, SquashedPolicyTrainer
@@ -20,7 +20,7 @@ class MPOTrainer(SquashedPolicyTrainer):
     """Weighs the target policy's samples by their Q, and fits the policy to them.
 
     Its mean and its σ each stay within a KL bound of the target policy's, so the policy moves only
-    as fast as that target does.
+    as fast as that target does. It steps together with the multipliers, on one gradient.
     """
 
     _has_target_policy = True
@@ -34,8 +34,9 @@ class MPOTrainer(SquashedPolicyTrainer):
     """Where the Lagrange multiplier of `epsilon_mean` starts."""
     std_multiplier: Positive = 10.0
     multiplier_optimizer: OptimizerSource = functools.partial(optimizers.Adam, learning_rate=0.01)
-    tau: Fraction = 1.0
-    sync_freq: Size = 50
+
+    def _target_timing(self) -> tuple[float, int]:
+        return (1.0, 50) if self.tau is self.sync_freq is None else super()._target_timing()
 
     def _policy_terms(self) -> PolicyTerms:
         if self.n_sampled_actions < 2:
@@ -44,7 +45,7 @@ class MPOTrainer(SquashedPolicyTrainer):
         starts = tl.Parallel(_Multiplier(self.mean_multiplier), _Multiplier(self.std_multiplier))
         multipliers = tl.Network(starts, "multipliers", self._binder.paths)
 
-        def sampled_actions(f: engine.Fields) -> Array:
+        def raw_samples(f: engine.Fields) -> Array:
             copies = jnp.repeat(f["target_dist_inputs"][:, :, None], self.n_sampled_actions, axis=2)
             return self._sample(copies, f)
 
@@ -64,9 +65,9 @@ class MPOTrainer(SquashedPolicyTrainer):
             },
             derivations={
                 "target_dist_inputs": lambda f: f.target(self._policy).outputs,
-                "sampled_actions": sampled_actions,
+                "raw_samples": raw_samples,
                 "sampled_q_values": lambda f: critic.values_of_many(
-                    f.target, distribution.to_action(f["sampled_actions"])
+                    f.target, distribution.to_action(f["raw_samples"])
                 ),
                 "_e_step": lambda f: losses.mpo_weights(
                     f["sampled_q_values"], f["mask"], self.epsilon

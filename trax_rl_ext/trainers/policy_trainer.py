@@ -80,7 +80,7 @@ class PolicyTrainer(StochasticPolicyTrainer):
     def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:
         return {
             **fields.policy_fields(policy, self._policy_dist, self.task.action_space),
-            **fields.body_fields(trained, self._policy_dist),
+            **fields.body_fields(trained),
             **fields.advantage_fields(self.advantage_normalization_epsilon),
         }
 
@@ -155,8 +155,7 @@ class CriticTrainer(PolicyTrainer):
 
     def _live_values(self) -> Derivations:
         """Returns the critic's prediction, as a field of an update that trains it."""
-        actions = self._policy_dist.to_action
-        return {self._prediction: lambda f: self._value_of(f.result_of, actions(f["actions"]))}
+        return {self._prediction: lambda f: self._value_of(f.result_of, f["actions"])}
 
     def _value_loss(self) -> tl.Layer:
         """Returns the squared error, in the units of the network's own output."""

@@ -15,7 +15,7 @@ from trax_rl_ext.trainers.policy_trainer import PolicyTrainer
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trajectory import Trajectory
 
-_POLICY_INPUTS = ("observations", "actions", "advantages", "old_dist_inputs", "mask")
+_POLICY_INPUTS = ("observations", "raw_actions", "advantages", "old_dist_inputs", "mask")
 
 
 @settings
@@ -113,7 +113,8 @@ class AdvantageBasedPolicyTrainer(SeparatePolicyTrainer):
     def _name_policy_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
         if len(inputs) < len(_POLICY_INPUTS):
             raise UsageError(
-                f"{hooks.label(self, 'policy_inputs')} must return ({', '.join(_POLICY_INPUTS)}), "
+                f"{hooks.label(self, 'policy_inputs')} must return (observations, actions, "
+                "advantages, old_dist_inputs, mask), "
                 f"but returns {len(inputs)} items."
             )
         return dict(zip(_POLICY_INPUTS, inputs, strict=False))

@@ -96,7 +96,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
             critics,
             [*critics, policy] if self._has_target_policy else critics,
             error,
-            {**self._policy_fields(), **fields.body_fields(critics[0], self._policy_dist)},
+            {**self._policy_fields(), **fields.body_fields(critics[0])},
             {},
             shared,
         )
@@ -111,7 +111,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
             terms.metrics,
             {
                 **self._policy_fields(),
-                **fields.body_fields(self._policy, self._policy_dist),
+                **fields.body_fields(self._policy),
                 **self._td_fields(is_trained=False),
                 **terms.derivations,
             },
@@ -125,7 +125,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
             other = gradient_step(duals.name, f"{duals.name}_", duals.optimizer, None)
             trained.append(duals.network)
             rule = engine.SplitStep(main, other, duals.network.paths)
-        n_steps = self._n_value_steps() / self.policy_delay
+        n_steps = self._n_value_steps / self.policy_delay
         if self.policy_train_steps_per_epoch is not None:
             self._refuse_both("policy_delay", "policy_train_steps_per_epoch")
             n_steps = Ratio(self.policy_train_steps_per_epoch)
@@ -147,7 +147,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
 
     def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
         run = fields.result_of if is_trained else fields.frozen
-        return self._each_q(run, self._policy_dist.to_action(fields["actions"]))
+        return self._each_q(run, fields["actions"])
 
     def _value_of(self, run: Runner, actions: Array) -> Array:
         return self._each_q(run, actions).mean(axis=-1)

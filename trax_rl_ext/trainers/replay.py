@@ -26,6 +26,8 @@ from trax_rl_ext.trainers.terms import Reading
 
 _BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
 
+_TAU = 0.02
+
 _logger = logging.getLogger(__name__)
 
 
@@ -54,10 +56,10 @@ class ReplayTrainer(Trainer):
     td_error: LayerSource = losses.L2Error
     """A layer from each error to its cost."""
 
-    tau: Fraction = 0.02
-    """The share of the way that target networks move."""
-    sync_freq: Size = 1
-    """The critic's steps between those moves."""
+    tau: Fraction | None = None
+    """The share of the way that target networks move. Alone, it makes them move at every step."""
+    sync_freq: Size | None = None
+    """The critic's steps between those moves. Alone, it makes them hard copies."""
     ensemble_size: Size = 2
     subset_size: Size | None = None
     """How many of the critics, drawn for each batch, make a target. None means all."""
@@ -106,6 +108,7 @@ class ReplayTrainer(Trainer):
             )
         if self.tau == 0:
             raise UsageError("With tau = 0 targets would never move. Try 0.005, or 1 for a copy.")
+        self.tau, self.sync_freq = self._target_timing()
         objective = self._terms.objective(
             prefixes,
             {"value_loss": self._terms.by_name("value_loss", losses.TDLoss(error))},
@@ -118,9 +121,15 @@ class ReplayTrainer(Trainer):
             objective,
             self._batches(self.value_batch_size),
             gradient_step("value", "value_", self.value_optimizer, self.value_lr_schedule, shared),
-            self._n_value_steps(),
+            self._n_value_steps,
             targets=engine.TargetNetworks(lagging, self.tau, self.sync_freq),
         )
+
+    def _target_timing(self) -> tuple[float, int]:
+        """Returns (tau, sync_freq), where the one that is not set suits the one that is."""
+        if self.sync_freq is None:
+            return self.tau or _TAU, 1
+        return self.tau or 1.0, self.sync_freq
 
     def _each_critics_loss(self, error: tl.Layer) -> dict[str, tl.Layer]:
         def of_critic(index: int) -> tl.Layer:
@@ -131,15 +140,23 @@ class ReplayTrainer(Trainer):
         indices = range(self.ensemble_size if self.ensemble_size > 1 else 0)
         return {f"value_loss_{index}": of_critic(index) for index in indices}
 
+    @functools.cached_property
     def _n_value_steps(self) -> Ratio:
-        if self.value_train_steps_per_epoch is None:
-            ratio = Ratio(self.updates_per_step).limit_denominator(10_000)
-            return ratio * self._epoch_shape.n_envs * self._epoch_shape.n_steps
-        self._refuse_both("updates_per_step", "value_train_steps_per_epoch")
-        return Ratio(self.value_train_steps_per_epoch)
+        if self.value_train_steps_per_epoch is not None:
+            self._refuse_both("updates_per_step", "value_train_steps_per_epoch")
+            return Ratio(self.value_train_steps_per_epoch)
+        n_envs, n_steps, whole_episodes = self._epoch_shape
+        count = Ratio(self.updates_per_step).limit_denominator(10_000) * n_envs * n_steps
+        if whole_episodes:
+            _logger.warning(
+                "updates_per_step counts a whole episode as its time limit, so an epoch takes %g "
+                "steps however short its episodes are. Set value_train_steps_per_epoch to choose.",
+                count,
+            )
+        return count
 
     def _refuse_both(self, ratio: str, count: str) -> None:
-        if getattr(self, ratio) != self.__dataclass_fields__[ratio].default:
+        if self._changed(ratio):
             raise UsageError(f"{count} replaces {ratio}. Set only one of them.")
 
     def _learner_of(
@@ -158,6 +175,10 @@ class ReplayTrainer(Trainer):
             self.n_warmup_interactions,
             schedules or {},
         )
+
+    def _identity(self) -> dict[str, Any]:
+        # Stored episodes are already divided into pieces of this length.
+        return super()._identity() | {"sequence_length": self._buffer.length}
 
     def _default_epoch_shape(self) -> engine.EpochShape:
         return epochs.of_steps(self.task, 16)
@@ -183,6 +204,7 @@ class ReplayTrainer(Trainer):
 
     @property
     def _batching(self) -> str:
+        """Only meaningful once all networks are bound."""
         batching: str = self.batching
         if batching == "auto":
             by_memory = "tape" if self._binder.has_memory else "transitions"
@@ -209,12 +231,11 @@ class ReplayTrainer(Trainer):
             kind, length = buffers.Segments, self.segment_length or _SEGMENT_LENGTH
         elif self._batching == "tape":
             kind, length = buffers.Tape, min(map(self._batch_size, self._batch_sizes))
-            if length < (max_steps or 0):
+            if max_steps is None or length < max_steps:
                 _logger.warning(
-                    "A batch holds %d steps and an episode up to %d, so longer ones are cut, and "
-                    "memory restarts at each cut. Raise the batch size to avoid that.",
+                    "The tape holds %d steps, and episodes may be longer. Those are cut, and "
+                    "memory restarts there. Raise the batch size, or set a lower RLTask.max_steps.",
                     length,
-                    max_steps,
                 )
             length = min(length, max_steps or length)
         least = shape.n_envs * (max(2 * shape.n_steps, length) + 2)

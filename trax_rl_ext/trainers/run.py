@@ -118,6 +118,8 @@ class Run:
             except BaseException as error:
                 self._mark("failed" if isinstance(error, Exception) else "interrupted")
                 raise
+            if 0 < self.n_interactions <= self._subject.n_warmup_interactions:
+                _logger.warning("Nothing is learned yet, since n_warmup_interactions is not past.")
             if signals and self._folder is not None:
                 _logger.warning("Saved in %s. Run the same again to resume.", self._folder.path)
 

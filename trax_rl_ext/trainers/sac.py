@@ -43,14 +43,15 @@ class SACTrainer(SquashedPolicyTrainer):
             },
             derivations={
                 "log_temperature": self._log_temperatures,
-                "sampled_actions": lambda f: self._sample(f["dist_inputs"], f),
+                "raw_samples": lambda f: self._sample(f["dist_inputs"], f),
                 "sampled_log_probs": lambda f: distribution.log_prob(
-                    f["dist_inputs"], f["sampled_actions"]
+                    f["dist_inputs"], f["raw_samples"]
                 ),
                 "sampled_q_values": self._sampled_q_values,
             },
         )
         if not self.learn_temperature:
+            self._note_idle("with a fixed temperature", "target_entropy", "temperature_optimizer")
             return terms
         return terms._replace(
             losses={
@@ -68,7 +69,7 @@ class SACTrainer(SquashedPolicyTrainer):
         return q_values - temperatures * distribution.log_prob(dist_inputs, points)
 
     def _sampled_q_values(self, fields: engine.Fields) -> Array:
-        each = self._each_q(fields.frozen, self._policy_dist.to_action(fields["sampled_actions"]))
+        each = self._each_q(fields.frozen, self._policy_dist.to_action(fields["raw_samples"]))
         is_redq = self.subset_size not in (None, self.ensemble_size)
         return each.mean(axis=-1) if is_redq else self._reduced(each, fields)
 

@@ -59,6 +59,9 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
         n_samples = self.q_value_n_samples or n_actions or _N_SAMPLES
         if n_samples == 1 and n_actions != 1:
             raise UsageError("One sample has no advantage. Set q_value_n_samples to 2 or more.")
+        if self.q_value_aggregate in ("mean", "max"):
+            reason = f"on the {self.q_value_aggregate}"
+            self._note_idle(reason, "q_value_temperature", "q_value_normalization")
         model = self._critic_model(policy, with_actions)
         return SampledCritic(
             **vars(self._binder.q_critic("value", model, self._value_scale)),
@@ -98,7 +101,7 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
 
             return (
                 for_each_sample("dist_inputs"),
-                along_time("sampled_actions"),
+                along_time("raw_samples"),
                 along_time("sampled_advantages"),
                 for_each_sample("old_dist_inputs"),
                 for_each_sample("mask"),
@@ -110,7 +113,7 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
             "_samples": lambda f: self._critic.sample(
                 f.frozen, f["old_dist_inputs"], f.key_for("actions")
             ),
-            "sampled_actions": lambda f: f["_samples"][0],
+            "raw_samples": lambda f: f["_samples"][0],
             "sampled_q_values": lambda f: f["_samples"][1],
             "sampled_advantages": advantages,
             "normalized_sampled_advantages": lambda f: tl.masked_normalize(

@@ -20,7 +20,6 @@ class TD3Trainer(QActorCriticTrainer):
     """Of the noise on the target policy's action."""
     target_noise_clip: NonNegative = 0.5
     policy_delay: Size = 2
-    sync_freq: Size = 2
 
     def _make_distribution(self) -> distributions.Distribution:
         return distributions.create_distribution(
@@ -31,6 +30,10 @@ class TD3Trainer(QActorCriticTrainer):
             fit_to_bounds=True,
             squash=False,
         )
+
+    def _target_timing(self) -> tuple[float, int]:
+        tau, sync_freq = super()._target_timing()
+        return tau, self.policy_delay if self.sync_freq is None else sync_freq
 
     def _policy_terms(self) -> PolicyTerms:
         critic = self._critics[0]
