@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from trax_rl_ext import distributions, engine, shapes, spaces
-from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Seed, Size, checked
+from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy, describe_policy, own_variables
@@ -294,25 +294,6 @@ class Trainer(abc.ABC):
         # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
         subclasses = [cls for cls in type(self).__mro__ if declaring in cls.__mro__[1:]]
         return RunConfig(in_force, {f"{cls.__name__}.{k}" for cls in subclasses for k in own})
-
-
-@settings
-class StochasticPolicyTrainer(Trainer):
-    """A trainer whose policy's distribution is the user's choice."""
-
-    policy_distribution: Factory = distributions.trainable_distribution
-    """A function from the action space to the distribution over it."""
-
-    def _make_distribution(self) -> distributions.Distribution:
-        source = self.policy_distribution
-        made = source if isinstance(source, type) else source(self.task.action_space)
-        if not isinstance(made, distributions.Distribution):
-            raise UsageError(
-                "policy_distribution must be a function from the action space to a distribution, "
-                f"such as create_distribution, but gives {made!r}. To change the default one, "
-                "bind its options, as in Gaussian.std = 0.3."
-            )
-        return made
 
 
 def _shipped(base: type) -> list[Any]:

@@ -75,9 +75,7 @@ class DQNTrainer(ReplayTrainer):
             derivations["log_variances"] = lambda f: _at(
                 f.result_of(network), f["actions"], "log_variances"
             )
-        update = self._value_update(
-            ["policy", "value"], [network], [network], error, derivations, {}
-        )
+        update = self._value_update(["policy", "value"], [network], [network], error, derivations)
         return self._learner_of([network], [update], {self._binder.paths[explore]: schedule})
 
     def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:

@@ -13,9 +13,9 @@ from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import fields, targets
-from trax_rl_ext.trainers.base import StochasticPolicyTrainer
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
 from trax_rl_ext.trainers.terms import Reading
 from trax_rl_ext.trajectory import Trajectory
 

@@ -19,10 +19,10 @@ from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import fields
-from trax_rl_ext.trainers.base import StochasticPolicyTrainer
 from trax_rl_ext.trainers.q_critics import Runner, with_actions
 from trax_rl_ext.trainers.replay import ReplayTrainer
 from trax_rl_ext.trainers.settings import OptimizerSource, gradient_step, settings
+from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
 from trax_rl_ext.trainers.two_networks import TwoNetworks
 
 
@@ -97,7 +97,6 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
             [*critics, policy] if self._has_target_policy else critics,
             error,
             {**self._policy_fields(), **fields.body_fields(critics[0])},
-            {},
             shared,
         )
         observers = [critic.observer for critic in self._critics]

@@ -5,12 +5,11 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 from fractions import Fraction as Ratio
-from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import buffers, engine, losses, optimizers
+from trax_rl_ext import engine, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Fraction, Positive, Size
 from trax_rl_ext.engine.objective import Derivations
@@ -20,11 +19,9 @@ from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import epochs
-from trax_rl_ext.trainers.base import Trainer
+from trax_rl_ext.trainers.buffered import BufferedTrainer
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
 from trax_rl_ext.trainers.terms import Reading
-
-_BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
 
 _TAU = 0.02
 
@@ -32,23 +29,13 @@ _logger = logging.getLogger(__name__)
 
 
 @settings
-class ReplayTrainer(Trainer):
+class ReplayTrainer(BufferedTrainer):
     """Regresses an ensemble of critics on n-step rewards plus a target network's value."""
 
-    buffer_size: Size = 100_000
-    """The observations kept, over all environments."""
     n_warmup_interactions: Count = 1000
     """Until so many are collected, actions are uniformly random and nothing is learned."""
-    batching: Literal["auto", "transitions", "tape", "segments"] = "auto"
-    """By default segments if their length is set, or else tape if a network has memory."""
-    segment_length: Size | None = None
-    n_td_steps: Size = 1
-    """How many rewards a target counts before it bootstraps."""
-
     value_optimizer: OptimizerSource = optimizers.Adam
     value_lr_schedule: ScheduleSource = None
-    value_batch_size: Size | None = None
-    """Steps in a batch. None means 128, and on tape at least two episodes."""
     updates_per_step: Positive = 1.0
     """The critic's steps for each interaction."""
     value_train_steps_per_epoch: Count | None = None
@@ -97,7 +84,6 @@ class ReplayTrainer(Trainer):
         lagging: Sequence[tl.Network],
         error: tl.Layer,
         derivations: Derivations,
-        metrics: Mapping[str, tl.Layer],
         shared: frozenset[str] = frozenset(),
     ) -> engine.Update:
         """Returns the update of the `trained` networks, which those that are `lagging` follow."""
@@ -112,7 +98,7 @@ class ReplayTrainer(Trainer):
         objective = self._terms.objective(
             prefixes,
             {"value_loss": self._terms.by_name("value_loss", losses.TDLoss(error))},
-            {**_td_metrics(), **self._each_critics_loss(error), **metrics},
+            {**_td_metrics(), **self._each_critics_loss(error)},
             {**derivations, **self._td_fields(is_trained=True)},
         )
         return engine.Update(
@@ -176,76 +162,8 @@ class ReplayTrainer(Trainer):
             schedules or {},
         )
 
-    def _identity(self) -> dict[str, Any]:
-        # Stored episodes are already divided into pieces of this length.
-        return super()._identity() | {"sequence_length": self._buffer.length}
-
     def _default_epoch_shape(self) -> engine.EpochShape:
         return epochs.of_steps(self.task, 16)
-
-    def _batches(self, batch_size: int | None) -> Any:
-        size = self._batch_size(batch_size)
-        return lambda state, contents: buffers.Samples(self._buffer, contents, size)
-
-    def _batch_size(self, requested: int | None) -> int:
-        length = self.segment_length or _SEGMENT_LENGTH
-        if self._batching == "segments" and requested and requested % length:
-            lower = requested // length * length
-            raise UsageError(
-                f"A batch of {requested} steps is no whole number of segments of {length}. Make "
-                f"it {lower or length * 2} or {lower + length}, or change segment_length."
-            )
-        if requested is not None:
-            return requested
-        if self._batching == "tape":
-            two_episodes = 2 * (self.task.max_steps or 0) or _TAPE_WITHOUT_TIME_LIMIT
-            return max(_BATCH_SIZE, two_episodes)
-        return -(-_BATCH_SIZE // length) * length if self._batching == "segments" else _BATCH_SIZE
-
-    @property
-    def _batching(self) -> str:
-        """Only meaningful once all networks are bound."""
-        batching: str = self.batching
-        if batching == "auto":
-            by_memory = "tape" if self._binder.has_memory else "transitions"
-            batching = "segments" if self.segment_length else by_memory
-        if batching == "transitions" and self._binder.has_memory:
-            raise UsageError(
-                "A network has memory, which single transitions cannot train. Set batching to "
-                "'tape' or 'segments'."
-            )
-        if self.segment_length and batching != "segments":
-            raise UsageError(f"segment_length has no effect with batching = {batching!r}.")
-        return batching
-
-    @property
-    def _batch_sizes(self) -> list[int | None]:
-        return [self.value_batch_size]
-
-    @functools.cached_property
-    def _buffer(self) -> buffers.Replay:
-        shape, max_steps = self._epoch_shape, self.task.max_steps
-        kind: type[buffers.Replay] = buffers.Ring
-        length = 1
-        if self._batching == "segments":
-            kind, length = buffers.Segments, self.segment_length or _SEGMENT_LENGTH
-        elif self._batching == "tape":
-            kind, length = buffers.Tape, min(map(self._batch_size, self._batch_sizes))
-            if max_steps is None or length < max_steps:
-                _logger.warning(
-                    "The tape holds %d steps, and episodes may be longer. Those are cut, and "
-                    "memory restarts there. Raise the batch size, or set a lower RLTask.max_steps.",
-                    length,
-                )
-            length = min(length, max_steps or length)
-        least = shape.n_envs * (max(2 * shape.n_steps, length) + 2)
-        if self.buffer_size < least:
-            raise UsageError(
-                f"buffer_size is {self.buffer_size}, but must be at least {least}: each of the "
-                f"{shape.n_envs} environments needs room for an epoch's steps with their "
-                f"successors, and for a sequence of {length}."
-            )
-        return kind(self.buffer_size // shape.n_envs, self.task.gamma, self.n_td_steps, length)
 
 
 def _td_metrics() -> dict[str, tl.Layer]:
