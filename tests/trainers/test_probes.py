@@ -137,6 +137,16 @@ def test_a_body_with_memory_recalls_a_cue_also_when_it_is_loaded(cls, memory, tm
             "batch_size": 32,
             "train_steps_per_epoch": 4,
         }
+    if cls is catalog.SAMPLING_AWR:
+        # The policy follows the critic alone, so it must not settle before that knows the cue.
+        settings |= {
+            "value_train_steps_per_epoch": 16,
+            "value_lr_schedule": rl.lr_schedules.linear_decay(0.01, 1000),
+            "advantage_normalization": False,
+            "beta": 0.3,
+            "entropy_coeff": 0.2,
+            "q_value_aggregate": "max",
+        }
     task = rl.RLTask(probes.Recall(catalog.choice(cls)), gamma=probes.GAMMA)
     body = functools.partial(memory, 8)
     trainer = catalog.make(cls, task, body, output_dir=tmp_path, **settings)
