@@ -24,7 +24,7 @@ def pendulum():
     return rl.RLTask("Pendulum-v1", n_envs=4, max_steps=10)
 
 
-@catalog.for_each(catalog.FAMILIES)
+@catalog.for_each(catalog.FAMILIES, quick=[rl.trainers.AWRJointTrainer])
 def test_a_moved_run_loads_with_its_normaliser_and_memory(cls, tmp_path):
     trainer = make_small(
         cls,

@@ -98,7 +98,7 @@ def body():
     return [tl.Dense(2), tl.Tanh()]
 
 
-@catalog.for_each(catalog.ON_STORED_ACTIONS)
+@catalog.for_each(catalog.ON_STORED_ACTIONS, quick=catalog.FAMILIES)
 def test_fixed_steps_with_default_settings(cls):
     compare(cls)
 

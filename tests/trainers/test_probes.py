@@ -27,8 +27,8 @@ def check_rooms(trainer, cls):
 @catalog.on_both_paths(
     catalog.TRAINERS,
     quick={
-        "jax": [*catalog.FAMILIES, catalog.SAMPLING_AWR, catalog.DQN],
-        "gymnasium": [rl.trainers.A2CTrainer, rl.trainers.PPOJointTrainer, catalog.SAMPLING_AWR],
+        "jax": catalog.FAMILIES,
+        "gymnasium": [rl.trainers.A2CJointTrainer, catalog.SAMPLING_AWR],
     },
 )
 def test_defaults_find_the_values_and_actions_of_the_rooms(cls, backend):
@@ -114,12 +114,13 @@ def test_a_gaussian_policy_learns_its_mean_and_narrows(cls, backend):
 
 
 def recall_cases():
-    """Every trainer has a layer, and two have all. Each family and each layer has a quick case."""
+    """Every trainer has a layer, and two have all."""
     layers = [tl.LSTM, tl.LRU, tl.S5, tl.LinearAttention, tl.FFM, tl.GRU]
-    quick = list(zip(catalog.ALL_FAMILIES, layers, strict=True))
+    paired = list(zip(catalog.ALL_FAMILIES, layers, strict=True))
+    quick = [(rl.trainers.PPOTrainer, tl.LRU), (catalog.DQN, tl.FFM), (SACTrainer, tl.GRU)]
     others = [cls for cls in catalog.TRAINERS if cls not in catalog.ALL_FAMILIES]
     with_all = itertools.product([rl.trainers.PPOTrainer, catalog.DQN], layers)
-    for case in dict.fromkeys([*quick, *zip(others, layers, strict=True), *with_all]):
+    for case in dict.fromkeys([*paired, *zip(others, layers, strict=True), *with_all]):
         marks = [] if case in quick else [pytest.mark.slow]
         yield pytest.param(*case, marks=marks, id="-".join(x.__name__ for x in case))
 

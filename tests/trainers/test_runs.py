@@ -29,7 +29,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@catalog.for_each(catalog.TRAINERS, quick=[*catalog.FAMILIES, catalog.DQN, rl.trainers.SACTrainer])
+@catalog.for_each(
+    catalog.TRAINERS,
+    quick=[PPOTrainer, rl.trainers.AWRJointTrainer, catalog.DQN, rl.trainers.SACTrainer],
+)
 def test_a_resumed_run_equals_an_unbroken_one(cls, tmp_path):
     def make(output_dir):
         more = {"normalize_rewards": True} if hasattr(cls, "normalize_rewards") else {}
