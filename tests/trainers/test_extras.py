@@ -38,7 +38,8 @@ def test_an_extra_loss_steers_the_policy_against_the_rewards(cls):
 
 @catalog.for_each(catalog.REPLAY, quick=[catalog.DQN, rl.trainers.TD3Trainer])
 def test_extra_losses_steer_a_replay_trainers_policy_and_critic(cls):
-    prefer = tl.Fn("Prefer0", lambda greedy_actions: 10 * greedy_actions)
+    # It must outweigh SAC's entropy too, which pulls towards the middle.
+    prefer = tl.Fn("Prefer0", lambda greedy_actions: 100 * greedy_actions)
     if cls is catalog.DQN:
         prefer = tl.Fn("Prefer0", lambda all_q_values: 10 * jnp.tanh(jnp.diff(all_q_values)))
     anchor = tl.Fn("Anchor", lambda q_values: 100 * (q_values + 3) ** 2)
