@@ -53,7 +53,8 @@ def test_sampling_under_jit_needs_a_key(distribution, inputs):
 def test_log_loss_is_minus_the_weighted_sum_over_real_steps(distribution, inputs):
     weights = np.maximum(normal(8, 5), 0)
     expected = -np.sum(weights * jax.jit(distribution.log_prob)(inputs, POINTS))
-    inputs[weights == 0] = np.nan
+    # A copy, since JAX may still be reading `inputs`.
+    inputs = np.where(weights[..., None] == 0, np.nan, inputs)
     assert_close(jax.jit(LogLoss(distribution))((inputs, POINTS, weights)), expected)
 
 
