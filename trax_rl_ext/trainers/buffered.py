@@ -21,7 +21,7 @@ _logger = logging.getLogger(__name__)
 class BufferedTrainer(Trainer):
     """Keeps a replay buffer, and draws transitions, a tape or segments from it."""
 
-    buffer_size: Size = 100_000
+    buffer_size: Size = 250_000
     """The observations kept, over all environments."""
     batching: Literal["auto", "transitions", "tape", "segments"] = "auto"
     """By default segments if their length is set, or else tape if a network has memory."""
