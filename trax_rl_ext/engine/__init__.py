@@ -10,6 +10,7 @@ from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import TrainState
 from trax_rl_ext.engine.step_rules import GradientStep, SplitStep, StepRule, StopAtKL
 from trax_rl_ext.engine.target_networks import TargetNetworks
+from trax_rl_ext.engine.trust_region import TrustRegionStep
 from trax_rl_ext.engine.update import Update
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "TargetNetworks",
     "Term",
     "TrainState",
+    "TrustRegionStep",
     "Update",
     "evaluate",
     "in_phases",

@@ -1,18 +1,19 @@
 """Named losses and metrics, and the fields that they read."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
-from trax_rl_ext.engine.state import TrainState, derive_key
+from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.base import from_stack
-from trax_rl_ext.layers.frame import Mode
+from trax_rl_ext.layers.frame import Collection, Mode
 from trax_rl_ext.layers.network import Result
 from trax_rl_ext.shapes import Array, Tree
 
@@ -21,26 +22,48 @@ Batch = Mapping[str, Tree]
 Derivations = Mapping[str, Callable[["Fields"], Tree]]
 
 
+class Context(NamedTuple):
+    """All that terms are evaluated on."""
+
+    variables: tl.Variables
+    batch: Batch
+    key: Array
+    target_weights: Mapping[str, Tree] = {}
+
+    def weights_at(self, paths: frozenset[str]) -> Collection:
+        """Returns the weights of the layers with these paths."""
+        return {path: value for path, value in self.variables.weights.items() if path in paths}
+
+    def using(self, weights: Collection) -> "Context":
+        """Returns the context with some of its weights replaced."""
+        variables = self.variables._replace(weights=self.variables.weights | weights)
+        return self._replace(variables=variables)
+
+
+class Evaluation(NamedTuple):
+    """The values of some terms and fields, and the layers' state after computing them."""
+
+    terms: dict[str, Array]
+    fields: dict[str, Tree]
+    state: Collection
+
+
+LossFunction = Callable[[Collection], tuple[Array, Evaluation]]
+
+
 class Fields:
     """A batch, and what can be derived from it. A field is computed when it is first read.
 
     Names that begin with an underscore are not offered to users.
     """
 
-    def __init__(
-        self,
-        batch: Batch,
-        derivations: Derivations,
-        state: TrainState,
-        key: Array,
-        mode: Mode | None,
-    ) -> None:
+    def __init__(self, context: Context, derivations: Derivations, mode: Mode | None) -> None:
         """With `mode` None, networks create the variables that they lack."""
-        self.variables = state.variables
-        self._state = state
-        self._values = dict(batch)
+        self.variables = context.variables
+        self._target_weights = context.target_weights
+        self._values = dict(context.batch)
         self._derivations = derivations
-        self._key = key
+        self._key = context.key
         self._mode = mode
         self._results: dict[tl.Network, Result] = {}
 
@@ -61,8 +84,8 @@ class Fields:
 
     def on(self, name: str) -> "Fields":
         """Returns the batch that is in the field `name`, with the same weights."""
-        state = self._state._replace(variables=self.variables)
-        return Fields(self[name], {}, state, self.key_for(name), self._mode)
+        context = Context(self.variables, self[name], self.key_for(name), self._target_weights)
+        return Fields(context, {}, self._mode)
 
     def result_of(self, network: tl.Network, *more: Array) -> Result:
         """Runs a network on the observations, once: `more` inputs must always be the same."""
@@ -76,7 +99,7 @@ class Fields:
 
     def target(self, network: tl.Network, *more: Array) -> Result:
         """The same, with the weights of its target network."""
-        return self._with_weights(self._state.target_weights, network, more)
+        return self._with_weights(self._target_weights, network, more)
 
     def call(self, network: tl.Network, inputs: Any) -> Result:
         """Runs a network from the memory at the batch's first step, and keeps its new state."""
@@ -138,17 +161,55 @@ class Objective:
         """The losses, then the metrics."""
         return {**self.losses, **self.metrics}
 
+    @property
+    def names(self) -> list[str]:
+        """The names of all that can be evaluated."""
+        return list(self.terms)
+
+    @property
+    def paths(self) -> frozenset[str]:
+        """The paths of the losses' layers, whose weights are trained too."""
+        return tl.paths_of(term.network for term in self.losses.values())
+
+    def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
+        """Returns the variables with the terms' own, after checking every term."""
+        fields = Fields(context, self.derivations, mode=None)
+        for term in self.terms.values():
+            term(fields)
+        context = context._replace(variables=fields.variables)
+        for name, term in self.losses.items():
+            loss = self.loss_function(context, losses=[name])
+            if term.needs_gradient and not _has_gradient(loss, context.weights_at(trained)):
+                raise UsageError(
+                    f"{term.label} has no gradient with respect to the weights of the {update} "
+                    "update, so it would train nothing. Let it read a field that carries "
+                    "gradient there, or move it to extra_metrics."
+                )
+        return context.variables
+
     def evaluate(
+        self, context: Context, mode: Mode, names: Iterable[str], watched: Iterable[str] = ()
+    ) -> Evaluation:
+        """Returns the values of the named terms, and of the `watched` fields."""
+        fields = Fields(context, self.derivations, mode)
+        terms = {name: self.terms[name](fields) for name in names}
+        return Evaluation(terms, {name: fields[name] for name in watched}, fields.variables.state)
+
+    def loss_function(
         self,
-        names: Iterable[str],
-        state: TrainState,
-        batch: Batch,
-        key: Array,
-        mode: Mode | None,
-    ) -> tuple[dict[str, Array], tl.Variables]:
-        """Returns the values of the named terms, and the variables with their new state."""
-        fields = Fields(batch, self.derivations, state, key, mode)
-        return {name: self.terms[name](fields) for name in names}, fields.variables
+        context: Context,
+        metrics: Iterable[str] = (),
+        watched: Iterable[str] = (),
+        losses: Iterable[str] | None = None,
+    ) -> LossFunction:
+        """Returns the sum of the losses, or of those named, as a function of some weights."""
+        summed = list(self.losses if losses is None else losses)
+
+        def loss(weights: Collection) -> tuple[Array, Evaluation]:
+            result = self.evaluate(context.using(weights), "train", [*summed, *metrics], watched)
+            return functools.reduce(jnp.add, (result.terms[name] for name in summed)), result
+
+        return loss
 
 
 def _to_scalar(output: Any, mask: Array) -> Array:
@@ -161,3 +222,17 @@ def _to_scalar(output: Any, mask: Array) -> Array:
         f"it must return a scalar, or one value for each step, {list(mask.shape)}, but returns "
         f"{shapes.describe(output)}. Sum or average over any further axes."
     )
+
+
+def _has_gradient(loss: LossFunction, weights: Collection) -> bool:
+    """Whether a cotangent reaches the weights. That is structure, so a factor of 0 passes."""
+
+    def pull_back(cotangent: Array, weights: Collection) -> Any:
+        return jax.vjp(loss, weights, has_aux=True)[1](cotangent)
+
+    program = jax.make_jaxpr(pull_back)(jnp.ones(()), weights).jaxpr
+    reached = {id(program.invars[0])}
+    for equation in program.eqns:
+        if reached.intersection(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return not reached.isdisjoint(map(id, program.outvars))

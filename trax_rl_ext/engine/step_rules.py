@@ -1,14 +1,14 @@
 """Step rules: how one batch changes the weights. A rule gets the loss function, not a gradient."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from trax_rl_ext import shapes
+from trax_rl_ext import losses, shapes
+from trax_rl_ext.engine.objective import Evaluation, LossFunction
 from trax_rl_ext.layers.frame import Collection
 from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.optimizers import Optimizer
@@ -16,17 +16,7 @@ from trax_rl_ext.shapes import Array, Tree
 
 SHARED = "shared"
 """The group of optimiser slots that several updates use together."""
-
-
-class Evaluation(NamedTuple):
-    """What a loss function returns beside the loss."""
-
-    terms: dict[str, Array]
-    """The value of each loss, and of each metric that the rule watches."""
-    state: Collection
-
-
-LossFunction = Callable[[Collection], tuple[Array, Evaluation]]
+_OF_KL_ESTIMATE = ("log_probs", "old_log_probs", "mask")
 
 
 class Step(NamedTuple):
@@ -49,7 +39,7 @@ class StepRule(Protocol):
 
     @property
     def watches(self) -> tuple[str, ...]:
-        """The metrics that the loss function must evaluate too."""
+        """The fields that the loss function must return too."""
 
     def init(self, weights: Collection) -> dict[str, Tree]:
         """Returns this rule's groups of slots."""
@@ -117,32 +107,28 @@ class SplitStep:
     watches = ()
 
     def init(self, weights: Collection) -> dict[str, Tree]:
-        rest, apart = self._split(weights)
+        rest, apart = split(weights, self.paths)
         return self.main.init(rest) | self.other.init(apart)
 
     def step(
         self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
     ) -> Step:
         (value, evaluation), gradients = jax.value_and_grad(loss, has_aux=True)(weights)
-        main_parts, other_parts = zip(self._split(gradients), self._split(weights), strict=True)
-        rest, slots, logs = self.main.descend(*main_parts, slots, n_steps)
-        apart, slots, _ = self.other.descend(*other_parts, slots, n_steps)
+        rest, apart = split(weights, self.paths)
+        of_rest, of_apart = split(gradients, self.paths)
+        rest, slots, logs = self.main.descend(of_rest, rest, slots, n_steps)
+        apart, slots, _ = self.other.descend(of_apart, apart, slots, n_steps)
         return Step(rest | apart, slots, evaluation, {"loss": value, **logs}, jnp.array(True))
-
-    def _split(self, arrays: Collection) -> tuple[Collection, Collection]:
-        apart = {path: value for path, value in arrays.items() if path in self.paths}
-        return {path: value for path, value in arrays.items() if path not in apart}, apart
 
 
 @dataclasses.dataclass(frozen=True)
 class StopAtKL:
-    """Follows `rule` until the metric `kl` exceeds 1.5 times `target`.
+    """Follows `rule` until the estimated KL from the policy that acted exceeds 1.5 times `target`.
 
     Each batch is tested before its step is applied.
     """
 
     rule: StepRule
-    kl: str
     target: float
 
     @property
@@ -151,7 +137,7 @@ class StopAtKL:
 
     @property
     def watches(self) -> tuple[str, ...]:
-        return (*self.rule.watches, self.kl)
+        return (*self.rule.watches, *_OF_KL_ESTIMATE)
 
     def init(self, weights: Collection) -> dict[str, Tree]:
         return self.rule.init(weights)
@@ -160,8 +146,15 @@ class StopAtKL:
         self, loss: LossFunction, weights: Collection, slots: dict[str, Tree], n_steps: Array
     ) -> Step:
         step = self.rule.step(loss, weights, slots, n_steps)
+        kl = losses.ApproximateKL()([step.evaluation.fields[name] for name in _OF_KL_ESTIMATE])
         # Written so that a NaN goes on to be reported, instead of stopping learning in silence.
-        is_taken = step.is_taken & ~(step.evaluation.terms[self.kl] > 1.5 * self.target)
+        is_taken = step.is_taken & ~(kl > 1.5 * self.target)
         # A zero gradient would still move Adam, so select the old weights and slots.
         weights, slots = shapes.select(is_taken, (step.weights, step.slots), (weights, slots))
         return step._replace(weights=weights, slots=slots, is_taken=is_taken)
+
+
+def split(arrays: Collection, paths: frozenset[str]) -> tuple[Collection, Collection]:
+    """Returns (the arrays that are not at these paths, those that are)."""
+    apart = {path: value for path, value in arrays.items() if path in paths}
+    return {path: value for path, value in arrays.items() if path not in apart}, apart

@@ -23,7 +23,7 @@ class TargetNetworks:
 
     def init(self, weights: Collection) -> Collection:
         """Returns real copies, since an array cannot be donated twice."""
-        paths = frozenset[str]().union(*(network.paths for network in self.networks))
+        paths = tl.paths_of(self.networks)
         return {path: jax.tree.map(jnp.copy, x) for path, x in weights.items() if path in paths}
 
     def follow(self, copies: Collection, weights: Collection, n_steps: Array) -> Collection:

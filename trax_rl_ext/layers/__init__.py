@@ -75,7 +75,7 @@ from trax_rl_ext.layers.metrics import (
     WeightedCategoryCrossEntropy,
     WeightedSum,
 )
-from trax_rl_ext.layers.network import Network, Variables
+from trax_rl_ext.layers.network import Network, Variables, paths_of
 from trax_rl_ext.layers.normalization import LayerNorm, Normalize
 from trax_rl_ext.layers.recurrent import GRU, LSTM, GRUCell, LSTMCell, MarkStarts, Recurrent
 from trax_rl_ext.layers.reductions import ArgMax, Flatten, LogSumExp, Max, Mean, Min, OneHot, Sum
@@ -197,5 +197,6 @@ __all__ = [
     "masked_normalize",
     "masked_std",
     "masked_variance",
+    "paths_of",
     "scan_episodes",
 ]

@@ -207,13 +207,17 @@ class Layer:
         """Shows an intermediate value to the caller of a `Network`. The first of a name wins."""
         running_frame().exposed.setdefault(name, value)
 
+    @property
+    def has_variables(self) -> bool:
+        """Whether this layer creates weights or state of its own, apart from its sublayers'."""
+        return type(self).init_weights_and_state is not Layer.init_weights_and_state
+
     def lacks_variables(self) -> bool:
         """Whether this layer needs `init` and has not had it."""
         frame = frame_of(self)
         if self.sublayers or (frame is not None and frame.awaits_init(self)):
             return False
-        has_init = type(self).init_weights_and_state is not Layer.init_weights_and_state
-        return has_init and not jax.tree.leaves((self.weights, self.state))
+        return self.has_variables and not jax.tree.leaves((self.weights, self.state))
 
     # Calling.
 

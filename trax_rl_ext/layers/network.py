@@ -1,6 +1,6 @@
 """`Network`: a layer as a pure function of its variables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -88,3 +88,8 @@ class Network:
         return Result(
             outputs, Variables(frame.weights, frame.state, frame.next_memory), frame.exposed
         )
+
+
+def paths_of(networks: Iterable[Network]) -> frozenset[str]:
+    """Returns the paths of the layers that are in any of these networks."""
+    return frozenset[str]().union(*(network.paths for network in networks))

@@ -23,6 +23,7 @@ from trax_rl_ext.losses.policy import (
     PPOLoss,
     PPOObjective,
     ProbsRatio,
+    SurrogateLoss,
 )
 from trax_rl_ext.losses.q_policy import DeterministicPolicyLoss, SACPolicyLoss, TemperatureLoss
 from trax_rl_ext.losses.sampling_awr import SamplingAWRLoss, aggregate_q_values
@@ -69,6 +70,7 @@ __all__ = [
     "ProbsRatio",
     "SACPolicyLoss",
     "SamplingAWRLoss",
+    "SurrogateLoss",
     "TDLoss",
     "TemperatureLoss",
     "ValueLoss",

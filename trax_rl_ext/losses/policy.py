@@ -36,6 +36,19 @@ def A2CLoss() -> tl.Layer:
     )
 
 
+def SurrogateLoss() -> tl.Layer:
+    """−⟨ρ·A⟩ (Schulman et al. 2015). At ρ = 1 it has `A2CLoss`'s gradient, but not its Hessian."""
+    return tl.Serial(
+        tl.ClearPadding(4, same_shape=True),
+        tl.Parallel([], tl.Swap()),
+        ProbsRatio(),
+        tl.Multiply(),
+        tl.MaskedMean(),
+        tl.Negate(),
+        name="SurrogateLoss",
+    )
+
+
 @checked
 def PPOObjective(epsilon: Positive) -> tl.Layer:
     """Maps (ρ, advantages) to min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A), [B, T]."""

@@ -12,6 +12,7 @@ from trax_rl_ext.trainers.ppo import PPOJointTrainer, PPOTrainer
 from trax_rl_ext.trainers.sac import SACTrainer
 from trax_rl_ext.trainers.sampling_awr import SamplingAWRTrainer
 from trax_rl_ext.trainers.td3 import TD3Trainer
+from trax_rl_ext.trainers.trpo import TRPOTrainer
 
 __all__ = [
     "A2CJointTrainer",
@@ -29,5 +30,6 @@ __all__ = [
     "SACTrainer",
     "SamplingAWRTrainer",
     "TD3Trainer",
+    "TRPOTrainer",
     "Trainer",
 ]

@@ -86,7 +86,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
             [policy],
             self._policy_objective(derivations),
             functools.partial(self._policy_batches, batch_size=self.policy_batch_size),
-            self._policy_step_rule(rule),
+            self._policy_step_rule(rule, policy),
             self.policy_train_steps_per_epoch,
             self.policy_evals_per_epoch,
             self.policy_eval_steps,

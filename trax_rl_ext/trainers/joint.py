@@ -80,12 +80,13 @@ class ActorCriticJointTrainer(CriticTrainer):
             del columns["advantages"]
             return Slices(columns, self._slice_length, self.batch_size)
 
+        rule = gradient_step("joint", "", self.optimizer, self.lr_schedule)
         update = engine.Update(
             "joint",
             [network],
             self._objective(network),
             batches,
-            self._policy_step_rule(gradient_step("joint", "", self.optimizer, self.lr_schedule)),
+            self._policy_step_rule(rule, network),
             self.train_steps_per_epoch,
             self.supervised_evals_per_epoch,
             self.supervised_eval_steps,

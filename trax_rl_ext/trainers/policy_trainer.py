@@ -73,8 +73,8 @@ class PolicyTrainer(StochasticPolicyTrainer):
         """Returns metrics that read fields by name, and stay whatever the hooks return."""
         return {"policy_entropy": tl.Select(["entropy"])}
 
-    def _policy_step_rule(self, rule: engine.StepRule) -> engine.StepRule:
-        """Returns the rule of the update that trains the policy, given the plain one."""
+    def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
+        """Returns the rule of the update that trains `policy`, given the plain one."""
         return rule
 
     def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:

@@ -9,8 +9,6 @@ from trax_rl_ext.trainers.policy_trainer import PolicyTrainer
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Reading
 
-_KL = "approximate_kl_divergence"
-
 
 @settings
 class _PPO(PolicyTrainer):
@@ -28,11 +26,11 @@ class _PPO(PolicyTrainer):
         names = ["log_probs", "old_log_probs", "mask"]
         return super()._policy_diagnostics() | {
             "clip_fraction": Reading(names, losses.ClipFraction(self.epsilon)),
-            _KL: Reading(names, losses.ApproximateKL()),
+            "approximate_kl_divergence": Reading(names, losses.ApproximateKL()),
         }
 
-    def _policy_step_rule(self, rule: engine.StepRule) -> engine.StepRule:
-        return rule if self.target_kl is None else engine.StopAtKL(rule, _KL, self.target_kl)
+    def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
+        return rule if self.target_kl is None else engine.StopAtKL(rule, self.target_kl)
 
 
 @settings

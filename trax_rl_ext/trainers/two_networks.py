@@ -65,4 +65,4 @@ class TwoNetworks(Trainer):
             return frozenset()
         if set(policy.layer.sublayers[1].walk()).isdisjoint(critics[0].layer.walk()):
             raise UsageError("share_optimizer_state needs shared layers. Set n_shared_layers.")
-        return policy.paths & frozenset[str]().union(*(critic.paths for critic in critics))
+        return policy.paths & tl.paths_of(critics)

@@ -1,0 +1,80 @@
+"""Trust region policy optimisation (Schulman et al. 2015)."""
+
+import dataclasses
+
+from trax_rl_ext import engine, losses
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Count, Fraction, Positive, Size
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.engine.natural_gradient import NaturalGradient
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.trainers.actor_critic import AdvantageBasedActorCriticTrainer
+from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.terms import Reading
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class TrustRegionSettings:
+    """The settings of trainers that take trust region steps."""
+
+    max_kl: Positive = 0.01
+    """The bound on each step's mean KL, on its batch."""
+    cg_iterations: Size = 10
+    cg_damping: Positive = 0.1
+    n_backtracks: Count = 10
+    """How often a step may be shortened before it is given up."""
+    backtrack_ratio: Fraction = 0.8
+
+    def _trust_region_step(
+        self, distribution: Distribution, policy: tl.Network, other: engine.GradientStep
+    ) -> engine.StepRule:
+        natural = NaturalGradient(distribution, self.cg_damping, self.cg_iterations)
+        return engine.TrustRegionStep(
+            natural, self.max_kl, self.n_backtracks, self.backtrack_ratio, policy.paths, other
+        )
+
+
+def refuse_other_trainers_of(policy: tl.Network, update: engine.Update) -> None:
+    """Raises `UsageError` if the critic's update would move the policy, past any bound."""
+    trained = [*update.networks, *(term.network for term in update.objective.losses.values())]
+    theirs = {layer for network in trained for layer in network.layer.walk()}
+    # A network's first layer is its encoder, which has no weights.
+    for layer in policy.layer.sublayers[1].walk():
+        if layer in theirs and layer.has_variables:
+            raise UsageError(
+                f"The policy's layer {layer.name} is in the value update too, whose steps would "
+                "break the trust region's bound on the KL. Give the critic and its extra losses "
+                "layers of their own (n_shared_layers = 0), or use PPO."
+            )
+
+
+@settings
+class TRPOTrainer(TrustRegionSettings, AdvantageBasedActorCriticTrainer):
+    """Minimises −⟨ρ·A⟩ by natural gradient steps, each within `max_kl` of the policy before it.
+
+    `policy_optimizer` trains only the weights that extra losses own.
+    """
+
+    on_policy = True
+
+    policy_batch_size: Size | None = None
+    policy_train_steps_per_epoch: Count = 1
+
+    @property
+    def policy_loss_given_log_probs(self) -> tl.Layer:
+        return losses.SurrogateLoss()
+
+    def _declare(self) -> engine.Learner:
+        learner = super()._declare()
+        refuse_other_trainers_of(learner.actor.network, learner.updates[0])
+        if not self.extra_losses:
+            self._note_idle("on a trust region step", "policy_optimizer", "policy_lr_schedule")
+        return learner
+
+    def _policy_diagnostics(self) -> dict[str, tl.Layer]:
+        kl = losses.KLDivergence(self._policy_dist)
+        names = ["dist_inputs", "old_dist_inputs", "mask"]
+        return super()._policy_diagnostics() | {"kl_divergence": Reading(names, kl)}
+
+    def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
+        return self._trust_region_step(self._policy_dist, policy, rule)
