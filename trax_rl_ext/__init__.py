@@ -19,7 +19,8 @@ from trax_rl_ext import (
     workflows,
 )
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.policy import TrainedPolicy, load_policy
+from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.workflows.loading import load_policy
 
 __version__ = "0.1.0"
 

@@ -28,6 +28,20 @@ def check_spaces(observation_space: Space, action_space: Space) -> None:
     describe_space(observation_space)
 
 
+def are_alike(first: Space, second: Space) -> bool:
+    """Whether two spaces differ at most in the bounds and the precision of their Boxes."""
+    if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
+        return (
+            first.shape == second.shape
+            and np.dtype(first.dtype).kind == np.dtype(second.dtype).kind
+        )
+    if isinstance(first, spaces.Tuple) and isinstance(second, spaces.Tuple):
+        return len(first) == len(second) and all(map(are_alike, first, second))
+    if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
+        return list(first) == list(second) and all(map(are_alike, first.values(), second.values()))
+    return first == second
+
+
 def observation_signature(space: Space) -> ShapeDtype:
     """Returns the signature of one stored observation."""
     if isinstance(space, ARRAY_SPACES):

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from trax_rl_ext.layers import Steps
+import jax
+
+from trax_rl_ext.layers import Steps, clear_padding
 from trax_rl_ext.shapes import Array, Tree
 
 
@@ -35,6 +37,10 @@ class Trajectory(NamedTuple):
     def dones(self) -> Array:
         """True on an episode's last step, however it ended."""
         return self.terminated | self.truncated
+
+    def cleared(self) -> "Trajectory":
+        """Returns the same steps, with zeros as padding."""
+        return jax.tree.map(lambda array: clear_padding(array, self.mask), self)
 
     @property
     def steps(self) -> Steps:

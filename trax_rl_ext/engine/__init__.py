@@ -4,6 +4,7 @@ from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.cadences import in_phases, in_turns
 from trax_rl_ext.engine.drivers import CompiledDriver, Driver, HostDriver
 from trax_rl_ext.engine.evaluation import evaluate
+from trax_rl_ext.engine.hierarchy import HierarchicalActor
 from trax_rl_ext.engine.learning import Learner
 from trax_rl_ext.engine.objective import Fields, Objective, Term
 from trax_rl_ext.engine.rollout import EpochShape
@@ -20,6 +21,7 @@ __all__ = [
     "EpochShape",
     "Fields",
     "GradientStep",
+    "HierarchicalActor",
     "HostDriver",
     "Learner",
     "Objective",

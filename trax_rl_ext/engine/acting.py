@@ -14,6 +14,7 @@ from trax_rl_ext import shapes
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trajectory import Trajectory
 
 
 class Decision(NamedTuple):
@@ -41,6 +42,11 @@ class Actor:
         """All networks that read observations."""
         return (self.network, *self.followers)
 
+    @property
+    def paths(self) -> frozenset[str]:
+        """Those of the variables that choosing an action needs."""
+        return self.network.paths
+
     def init(self, key: Array, observations: Array) -> tl.Variables:
         """Returns new weights and state, for observations like these, [B, ...]."""
         variables = tl.Variables({}, {}, {})
@@ -58,6 +64,32 @@ class Actor:
             return self._run(variables, {}, observations, starts)[1]
 
         return shapes.zeros(jax.eval_shape(memory))
+
+    def blank_rows(self, variables: tl.Variables, observations: Array, n_steps: int) -> Trajectory:
+        """Returns `n_steps` steps of zeros, in a row for each observation."""
+
+        def first_step() -> Trajectory:
+            flags = jnp.zeros(len(observations), bool)
+            memory = self.blank_memory(variables, observations)
+            noise = self.distribution.noise(jax.random.PRNGKey(0), flags.shape)
+            decision = self.act(variables, memory, observations, flags, noise)
+            return Trajectory(
+                observations=observations,
+                actions=decision.points,
+                rewards=flags.astype(jnp.float32),
+                terminated=flags,
+                truncated=flags,
+                next_observations=observations,
+                mask=flags,
+                starts=flags,
+                dist_inputs=decision.dist_inputs,
+                memory=memory,
+            )
+
+        return jax.tree.map(
+            lambda x: jnp.zeros((x.shape[0], n_steps, *x.shape[1:]), x.dtype),
+            jax.eval_shape(first_step),
+        )
 
     def act(
         self,

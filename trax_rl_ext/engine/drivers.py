@@ -103,4 +103,5 @@ class HostDriver(Driver):
 
     @functools.cached_property
     def _rollout(self) -> HostRollout:
-        return HostRollout(self._task, self._learner.actor, self._shape.n_envs)
+        envs = [self._task.make_env() for _ in range(self._shape.n_envs)]
+        return HostRollout(self._task, self._learner.actor, envs)

@@ -31,7 +31,7 @@ def evaluate(
     n_steps = task.max_steps or MAX_EPISODE_STEPS
     returns = np.zeros((-(-n_episodes // n_envs), n_envs))
     has_ended = np.zeros(returns.shape, bool)
-    rollout = HostRollout(task, actor, n_envs)
+    rollout = HostRollout(task, actor, [task.make_env() for _ in range(n_envs)])
     try:
         for round_ in range(len(returns)):
             key = np.array([seed, round_])

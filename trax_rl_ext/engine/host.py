@@ -4,7 +4,7 @@ A plain loop beats both subprocesses and callbacks for all but heavy simulators,
 automatic resets to undo.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from trax_rl_ext import shapes, spaces
 from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.envs import RLTask
+from trax_rl_ext.envs.making import Env
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
@@ -23,12 +24,13 @@ _NOISE_BLOCK = 256
 
 
 class HostRollout:
-    """Runs copies of a task's Gymnasium environment side by side."""
+    """Runs some of a task's Gymnasium environments side by side."""
 
-    def __init__(self, task: RLTask, actor: Actor, n_envs: int) -> None:
+    def __init__(self, task: RLTask, actor: Actor, envs: Sequence[Env]) -> None:
+        n_envs = len(envs)
         self._task = task
         self._actor = actor
-        self._envs = [task.make_env() for _ in range(n_envs)]
+        self._envs = envs
         signature = spaces.observation_signature(task.observation_space)
         self._observations = np.zeros((n_envs, *signature.shape), signature.dtype)
         self._starts = np.ones(n_envs, bool)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +15,13 @@ from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.cadences import Cadence, in_phases, when
 from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.engine.rollout import EpochShape
-from trax_rl_ext.engine.state import TrainState, tally
+from trax_rl_ext.engine.state import Totals, TrainState, tally
 from trax_rl_ext.engine.update import Update
 from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.shapes import Array, ShapeDtype
 from trax_rl_ext.trajectory import Trajectory
 
-_RETURN, _LENGTH = "rl/avg_return", "rl/avg_episode_length"
+RETURN, LENGTH = "rl/avg_return", "rl/avg_episode_length"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Learner:
     schedules: Mapping[str, Schedule] = dataclasses.field(default_factory=dict)
     """By a layer's path, its state as a function of the interactions so far."""
 
+    _tags: ClassVar[tuple[str, ...]] = (RETURN, LENGTH)
+
     def is_warming_up(self, state: TrainState) -> Array | None:
         """Whether the epoch that follows `state` is part of the warm-up, if there is one."""
         n_warmup = self.n_warmup_interactions
@@ -44,7 +47,7 @@ class Learner:
 
     def init(self, key: Array, observation: ShapeDtype, shape: EpochShape) -> TrainState:
         """Returns the state before the first epoch. Tracing this checks every layer."""
-        tags = [_RETURN, _LENGTH, *(tag for update in self.updates for tag in update.tags)]
+        tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
         state = TrainState(
             key=key,
             epoch=jnp.zeros((), jnp.int32),
@@ -59,7 +62,7 @@ class Learner:
         )
         observations = shapes.zeros(observation.replace(shape=(shape.n_envs, *observation.shape)))
         variables = self.actor.init(state.key_for("weights"), observations)
-        example = self._example(variables, observations, shape.n_steps)
+        example = self.actor.blank_rows(variables, observations, shape.n_steps)
         state = state._replace(variables=variables, buffer=self.buffer.init(example))
         _, experience = self.buffer.add(state.buffer, example, state.epoch)
         for update in self.updates:
@@ -68,9 +71,9 @@ class Learner:
 
     def learn(self, state: TrainState, new: Trajectory) -> TrainState:
         """Ends an epoch: stores its experience and runs the updates."""
-        new = jax.tree.map(lambda array: tl.clear_padding(array, new.mask), new)
+        new = new.cleared()
         tracker, returns, lengths = state.returns.follow(new, self.gamma)
-        totals = tally(state.totals, {_RETURN: returns, _LENGTH: lengths}, new.dones)
+        totals = self._tally_episodes(state.totals, returns, lengths, new.dones)
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
         # The updates' loops carry the state, and need neither of its large parts.
         light = state._replace(returns=tracker, totals=totals, buffer=(), envs=())
@@ -88,6 +91,11 @@ class Learner:
         )
         return self._follow_schedules(state.counting(new.mask.sum()))
 
+    def _tally_episodes(
+        self, totals: Totals, returns: Array, lengths: Array, ends: Array
+    ) -> Totals:
+        return tally(totals, {RETURN: returns, LENGTH: lengths}, ends)
+
     def _follow_schedules(self, state: TrainState) -> TrainState:
         values = {k: jnp.float32(at(state.n_interactions)) for k, at in self.schedules.items()}
         variables = state.variables._replace(state=state.variables.state | values)
@@ -101,29 +109,3 @@ class Learner:
             after = network.apply(before, new.observations, mode="collect", steps=new.steps)
             state |= {k: v for k, v in after.variables.state.items() if k in network.paths}
         return variables._replace(state=state)
-
-    def _example(self, variables: tl.Variables, observations: Array, n_steps: int) -> Trajectory:
-        """Returns an epoch of zeros."""
-
-        def first_step() -> Trajectory:
-            flags = jnp.zeros(len(observations), bool)
-            memory = self.actor.blank_memory(variables, observations)
-            noise = self.actor.distribution.noise(jax.random.PRNGKey(0), flags.shape)
-            decision = self.actor.act(variables, memory, observations, flags, noise)
-            return Trajectory(
-                observations=observations,
-                actions=decision.points,
-                rewards=flags.astype(jnp.float32),
-                terminated=flags,
-                truncated=flags,
-                next_observations=observations,
-                mask=flags,
-                starts=flags,
-                dist_inputs=decision.dist_inputs,
-                memory=memory,
-            )
-
-        return jax.tree.map(
-            lambda x: jnp.zeros((x.shape[0], n_steps, *x.shape[1:]), x.dtype),
-            jax.eval_shape(first_step),
-        )

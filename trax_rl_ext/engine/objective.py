@@ -167,9 +167,14 @@ class Objective:
         return list(self.terms)
 
     @property
+    def all_losses(self) -> Mapping[str, Term]:
+        """The losses, and any that are minimised on the way to them."""
+        return self.losses
+
+    @property
     def paths(self) -> frozenset[str]:
         """The paths of the losses' layers, whose weights are trained too."""
-        return tl.paths_of(term.network for term in self.losses.values())
+        return tl.paths_of(term.network for term in self.all_losses.values())
 
     def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
         """Returns the variables with the terms' own, after checking every term."""

@@ -37,13 +37,15 @@ class TrainState(NamedTuple):
     totals: Totals
     envs: Tree = ()
     """The episodes under way in compiled environments."""
+    initializations: Tree = ()
+    """Those of a meta-learner that has several."""
 
     @property
     def n_interactions(self) -> Array:
         """As a float, for schedules."""
         return self.interactions[0] * float(_BASE) + self.interactions[1]
 
-    def counting(self, n_more: Array) -> "TrainState":
+    def counting(self, n_more: Array | int) -> "TrainState":
         """Returns the state with that many more interactions."""
         carry, low = jnp.divmod(self.interactions[1] + n_more, _BASE)
         return self._replace(interactions=jnp.stack([self.interactions[0] + carry, low]))

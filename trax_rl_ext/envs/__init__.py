@@ -7,21 +7,35 @@ from trax_rl_ext.envs.classic_control import (
     MountainCarContinuous,
     Pendulum,
 )
+from trax_rl_ext.envs.half_cheetah import half_cheetah_tasks
 from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv
+from trax_rl_ext.envs.navigation import Navigation, SubgoalNavigation, navigation_tasks
 from trax_rl_ext.envs.popgym import CountRecall, PositionOnlyCartPole, RepeatFirst, RepeatPrevious
+from trax_rl_ext.envs.tabular import Bandit, TabularMDP, bandit_tasks, tabular_mdp_tasks
 from trax_rl_ext.envs.task import RLTask
+from trax_rl_ext.envs.task_distributions import GymnasiumTasks, JaxTasks
 
 __all__ = [
     "Acrobot",
+    "Bandit",
     "CartPole",
     "CountRecall",
     "GymnasiumAdapter",
+    "GymnasiumTasks",
     "JaxEnv",
+    "JaxTasks",
     "MountainCar",
     "MountainCarContinuous",
+    "Navigation",
     "Pendulum",
     "PositionOnlyCartPole",
     "RLTask",
     "RepeatFirst",
     "RepeatPrevious",
+    "SubgoalNavigation",
+    "TabularMDP",
+    "bandit_tasks",
+    "half_cheetah_tasks",
+    "navigation_tasks",
+    "tabular_mdp_tasks",
 ]

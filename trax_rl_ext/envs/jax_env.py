@@ -1,11 +1,11 @@
 """What an environment written in JAX provides, and how it runs as a Gymnasium one."""
 
-import functools
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.checks import Size, check
@@ -30,6 +30,12 @@ class JaxEnv(Protocol):
 
     def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Any, Any, Any]:
         """Returns (state, observation, reward, terminated) after an action within the space."""
+
+
+def is_jax_env(env: Any) -> bool:
+    """Whether this is a `JaxEnv`, and not its class or an environment of Gymnasium's."""
+    is_other_kind = isinstance(env, type | gymnasium.Env | gymnasium.vector.VectorEnv)
+    return not is_other_kind and isinstance(env, JaxEnv)
 
 
 def check_jax_env(env: JaxEnv) -> None:
@@ -77,7 +83,7 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
-        self._env = _ByIdentity(env)
+        self._env = as_argument(env)
         self._state: Tree = None
 
     def reset(
@@ -100,8 +106,19 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         return np.array(observation, self.observation_space.dtype)[()]
 
 
+def as_argument(env: JaxEnv) -> Partial:
+    """Returns a function that gives `env` whatever its arguments, and can be passed through `jit`.
+
+    Environments that are trees of arrays share one compilation. Any other has its own.
+    """
+    if all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(env)):
+        return Partial(_first, env)
+    return Partial(_held, _ByIdentity(env))
+
+
+@jax.tree_util.register_static
 class _ByIdentity:
-    """Lets copies of an adapter share one compilation, though an environment may be unhashable."""
+    """Lets an environment be a static argument, though it may be unhashable."""
 
     def __init__(self, env: JaxEnv) -> None:
         self.env = env
@@ -113,11 +130,19 @@ class _ByIdentity:
         return isinstance(other, _ByIdentity) and other.env is self.env
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _reset(holder: _ByIdentity, seed: Array) -> tuple[Tree, Array]:
-    return holder.env.reset(jax.random.PRNGKey(seed))
+def _first(env: JaxEnv, *_: Any) -> JaxEnv:
+    return env
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _step(holder: _ByIdentity, state: Tree, action: Array, seed: Array) -> tuple[Any, ...]:
-    return holder.env.step(state, action, jax.random.PRNGKey(seed))
+def _held(holder: _ByIdentity, *_: Any) -> JaxEnv:
+    return holder.env
+
+
+@jax.jit
+def _reset(env: Partial, seed: Array) -> tuple[Tree, Array]:
+    return env().reset(jax.random.PRNGKey(seed))
+
+
+@jax.jit
+def _step(env: Partial, state: Tree, action: Array, seed: Array) -> tuple[Any, ...]:
+    return env().step(state, action, jax.random.PRNGKey(seed))

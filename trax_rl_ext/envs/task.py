@@ -1,6 +1,7 @@
 """`RLTask`: an environment, a discount, and how many copies to run."""
 
 import copy
+import functools
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +9,20 @@ from typing import Any, Literal
 
 import gin
 import gymnasium
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
 from trax_rl_ext import spaces
-from trax_rl_ext.checks import Fraction, Size, checked
-from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv, check_jax_env
+from trax_rl_ext.checks import Fraction, Seed, Size, checked
+from trax_rl_ext.envs.jax_env import (
+    GymnasiumAdapter,
+    JaxEnv,
+    as_argument,
+    check_jax_env,
+    is_jax_env,
+)
 from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
+from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
 from trax_rl_ext.envs.twins import TWINS
 from trax_rl_ext.errors import UsageError
 
@@ -25,7 +35,7 @@ class RLTask:
 
     Args:
         env: a Gymnasium id, a Gymnasium environment (which is copied, not stepped), a `JaxEnv`,
-            or a function that makes either.
+            a distribution over either kind, or a function that makes one of those.
         gamma: the discount.
         max_steps: a time limit that replaces the environment's own.
         n_envs: how many copies collect experience side by side.
@@ -38,7 +48,7 @@ class RLTask:
     @checked
     def __init__(
         self,
-        env: str | Env | JaxEnv | Callable[..., Env | JaxEnv],
+        env: str | Env | JaxEnv | TaskDistribution | Callable[..., Any],
         *,
         gamma: Fraction = 0.99,
         max_steps: Size | None = None,
@@ -61,8 +71,13 @@ class RLTask:
         """The arguments that this task was made with."""
         _check_settings(env, env_kwargs, wrappers)
 
-        made = self._first_made = self._make_unwrapped()
-        self._own_jax_env = made if _is_jax_env(made) else None
+        made = self._make_unwrapped()
+        self.distribution = made if isinstance(made, TaskDistribution) else None
+        """What the environments are drawn from, or None if they are all the same."""
+        if self.distribution is not None:
+            made = self.distribution.example()
+        self._first_made = made
+        self._own_jax_env = made if is_jax_env(made) else None
         if self._own_jax_env is not None:
             spaces.check_spaces(made.observation_space, made.action_space)
             check_jax_env(made)
@@ -81,12 +96,37 @@ class RLTask:
         """The environment to compile, or None on the Gymnasium backend."""
         self.backend = "gymnasium" if self.jax_env is None else "jax"
 
-    def make_env(self) -> Env:
-        """Returns a new Gymnasium environment, with the wrappers and the time limit."""
-        if self._own_jax_env is not None:
-            return self._wrap(self._own_jax_env)
-        made = self._make_unwrapped()
-        if made.unwrapped is self._first_made.unwrapped:
+    @checked
+    def sample(self, index: Seed, seed: Seed = 0) -> "RLTask":
+        """Returns one task of the distribution: the `index`-th of those that `seed` holds out."""
+        if self.distribution is None:
+            return self
+        key = task_keys(seed, [index])[0]
+        env = functools.partial(self.distribution.draw, key)
+        changes: dict[str, Any] = {"env": env, "env_kwargs": None}
+        return RLTask(**self.settings | changes)
+
+    @property
+    def jax_envs(self) -> Partial | None:
+        """Maps a task's key to the environment to compile, and can be passed through `jit`."""
+        if self.jax_env is None:
+            return None
+        if self.distribution is None:
+            return as_argument(self.jax_env)
+        return Partial(self.distribution.make_env)
+
+    def make_env(self, task_key: ArrayLike | None = None) -> Env:
+        """Returns a new Gymnasium environment, with the wrappers and the time limit.
+
+        A distribution needs the key of a task.
+        """
+        if self.distribution is None:
+            made = self._make_unwrapped() if self._own_jax_env is None else self._own_jax_env
+        elif task_key is None:
+            raise UsageError("A distribution has many environments. Call sample(0).make_env().")
+        else:
+            made = self.distribution.draw(task_key)
+        if not is_jax_env(made) and made.unwrapped is self._first_made.unwrapped:
             raise UsageError(
                 "The function in RLTask.env returns the same environment each time, so its copies "
                 "would disturb each other. Make a new one in each call, or pass the environment."
@@ -97,22 +137,23 @@ class RLTask:
         env, kwargs = self.settings["env"], self.settings["env_kwargs"]
         if isinstance(env, str):
             return make_registered(env, **kwargs)
-        if _is_jax_env(env):
+        if is_jax_env(env):
             return env
         if isinstance(env, gymnasium.Env):
             return _copy(env)
         made = make_by_calling(env, kwargs) if callable(env) else env
-        if not (isinstance(made, gymnasium.Env) or _is_jax_env(made)):
+        if not (isinstance(made, gymnasium.Env | TaskDistribution) or is_jax_env(made)):
             raise UsageError(
                 "RLTask.env must be a Gymnasium id, one Gymnasium environment (RLTask.n_envs "
                 "makes the copies), a JAX environment (with observation_space, action_space, "
-                f"max_steps, reset and step) or a function that makes one, but gives {made!r}."
+                "max_steps, reset and step), JaxTasks, GymnasiumTasks, or a function that makes "
+                f"one, but gives {made!r}."
             )
         return made
 
     def _wrap(self, env: Any) -> Env:
         limit = self.settings["max_steps"]
-        if _is_jax_env(env):
+        if is_jax_env(env):
             limit = limit or env.max_steps
             env = GymnasiumAdapter(env)
         if limit is not None:
@@ -151,7 +192,7 @@ class RLTask:
 def _check_settings(env: Any, env_kwargs: Any, wrappers: Any) -> None:
     if not isinstance(env_kwargs, Mapping | None):
         raise UsageError(f"RLTask.env_kwargs must be a dictionary, but is {env_kwargs!r}.")
-    if env_kwargs and (isinstance(env, gymnasium.Env) or _is_jax_env(env)):
+    if env_kwargs and (isinstance(env, gymnasium.Env | TaskDistribution) or is_jax_env(env)):
         raise UsageError(
             "RLTask.env_kwargs cannot change an environment that is already made. Pass its id, "
             "or a function that makes it."
@@ -161,11 +202,6 @@ def _check_settings(env: Any, env_kwargs: Any, wrappers: Any) -> None:
             "RLTask.wrappers must be a list of functions or classes (in gin: [@name], without "
             f"brackets after the name), but is {wrappers!r}."
         )
-
-
-def _is_jax_env(env: Any) -> bool:
-    is_other_kind = isinstance(env, type | gymnasium.Env | gymnasium.vector.VectorEnv)
-    return not is_other_kind and isinstance(env, JaxEnv)
 
 
 def _class_name(env: Any) -> str:

@@ -1,10 +1,13 @@
 """`RunFolder`: all that one run writes."""
 
 import contextlib
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.records.checkpoints import Checkpoints
@@ -63,12 +66,18 @@ class RunFolder:
         """Replaces `summary.json`."""
         self._write("summary.json", json.dumps(summary, indent=2) + "\n")
 
-    def _write(self, name: str, text: str) -> None:
+    def write_episodes(self, arrays: Mapping[str, Any]) -> None:
+        """Replaces `eval_episodes.npz`."""
+        archive = io.BytesIO()
+        np.savez_compressed(archive, **arrays)
+        self._write("eval_episodes.npz", archive.getvalue())
+
+    def _write(self, name: str, contents: str | bytes) -> None:
         """Replaces a file in one step, so that a crash leaves the old one or the new."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             draft = self.path / f".{name}.draft"
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(contents.encode() if isinstance(contents, str) else contents)
             draft.replace(self.path / name)
         except OSError as error:
             raise RunFolderError(

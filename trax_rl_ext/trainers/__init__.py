@@ -6,6 +6,7 @@ from trax_rl_ext.trainers.awr import AWRJointTrainer, AWRTrainer
 from trax_rl_ext.trainers.base import Trainer
 from trax_rl_ext.trainers.dqn import DQNTrainer
 from trax_rl_ext.trainers.joint import ActorCriticJointTrainer
+from trax_rl_ext.trainers.maml import MAMLTrainer
 from trax_rl_ext.trainers.mpo import MPOTrainer
 from trax_rl_ext.trainers.policy_gradient import PolicyGradientTrainer
 from trax_rl_ext.trainers.ppo import PPOJointTrainer, PPOTrainer
@@ -23,6 +24,7 @@ __all__ = [
     "ActorCriticTrainer",
     "AdvantageBasedActorCriticTrainer",
     "DQNTrainer",
+    "MAMLTrainer",
     "MPOTrainer",
     "PPOJointTrainer",
     "PPOTrainer",

@@ -15,14 +15,15 @@ from trax_rl_ext import distributions, engine, shapes, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.policy import TrainedPolicy, describe_policy, own_variables
+from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
+from trax_rl_ext.stored_policy import describe_policy
 from trax_rl_ext.trainers import epochs, hooks
 from trax_rl_ext.trainers.binding import Binder
 from trax_rl_ext.trainers.q_critics import Runner
-from trax_rl_ext.trainers.run import Plan, Run, Subject
+from trax_rl_ext.trainers.run import Plan, Run, Score, Subject
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Extras, Terms
 from trax_rl_ext.trainers.valuation import Valuation
@@ -58,13 +59,7 @@ class Trainer(abc.ABC):
             raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
         hooks.refuse_idle_overrides(self)
         self._refuse_other_actions()
-        sizes = self.n_interactions_per_epoch, self.n_trajectories_per_epoch
-        requested = epochs.requested(type(self).__name__, self.task, *sizes)
-        shape = self._epoch_shape = requested or self._default_epoch_shape()
-        if shape.whole_episodes:
-            self.n_trajectories_per_epoch = shape.n_envs
-        else:
-            self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
+        self._epoch_shape = self._settle_epoch_shape()
         self._policy_dist = self._make_distribution()
         self._binder = Binder(self.task, self.normalize_observations)
         self._terms = Terms(self._binder.paths, self.extra_losses, self.extra_metrics)
@@ -73,11 +68,7 @@ class Trainer(abc.ABC):
 
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
         self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
-        self._driver: engine.Driver = (
-            engine.HostDriver(self.task, self._learner, shape)
-            if self.task.jax_env is None
-            else engine.CompiledDriver(self.task, self._learner, shape, self.task.jax_env)
-        )
+        self._driver = self._make_driver()
         folder = None if self.output_dir is None else RunFolder(os.fspath(self.output_dir))
         self._run = Run(self._driver, self._subject(), folder)
 
@@ -92,7 +83,7 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def _declare(self) -> engine.Learner:
-        """Returns the algorithm. Its last update is the one that trains the policy."""
+        """Returns the algorithm."""
 
     @abc.abstractmethod
     def _make_distribution(self) -> distributions.Distribution:
@@ -212,9 +203,10 @@ class Trainer(abc.ABC):
                 weights = network.nested(self._run.state.variables)[0]
                 n_weights = sum(array.size for array in jax.tree.leaves(weights))
                 lines += [f"network, {n_weights:,} weights: {network.layer!r}"]
-            losses = update.objective.losses.items()
+            losses = update.objective.all_losses.items()
             lines += [f"loss {tag}: {term.network.layer!r}" for tag, term in losses]
-            lines += [f"metrics: {', '.join(update.objective.metrics)}"]
+            metrics = [name for name in update.objective.names if name not in dict(losses)]
+            lines += [f"metrics: {', '.join(metrics)}"]
         return "\n".join(lines)
 
     def close(self) -> None:
@@ -243,6 +235,26 @@ class Trainer(abc.ABC):
         """Returns the unit of the critic's values."""
         return 1.0
 
+    def _make_driver(self) -> engine.Driver:
+        parts, env = (self.task, self._learner, self._epoch_shape), self.task.jax_env
+        return engine.HostDriver(*parts) if env is None else engine.CompiledDriver(*parts, env)
+
+    def _settle_epoch_shape(self) -> engine.EpochShape:
+        """Returns what an epoch collects, and completes the settings that say so."""
+        if self.task.distribution is not None:
+            raise UsageError(
+                f"{type(self).__name__} learns one task, but RLTask.env is a distribution of them. "
+                "Use MAMLTrainer, or take one task with RLTask.sample."
+            )
+        sizes = self.n_interactions_per_epoch, self.n_trajectories_per_epoch
+        requested = epochs.requested(type(self).__name__, self.task, *sizes)
+        shape = requested or self._default_epoch_shape()
+        if shape.whole_episodes:
+            self.n_trajectories_per_epoch = shape.n_envs
+        else:
+            self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
+        return shape
+
     def _default_epoch_shape(self) -> engine.EpochShape:
         """Returns what an epoch collects if neither setting says."""
         return epochs.of_steps(self.task, 512)
@@ -262,21 +274,29 @@ class Trainer(abc.ABC):
         """Returns what a run folder must agree with to be resumed."""
         return {"trainer": type(self).__name__, "env": self.task.env_name, "seed": self.seed}
 
-    def _subject(self) -> Subject:
+    def _score(self) -> Score:
+        """Evaluates the policy for the run's record."""
+        return Score(float(self.evaluate(self.n_eval_episodes, seed=self.seed).mean()))
+
+    def _stored_policy(self) -> tuple[dict[str, Any], shapes.Tree]:
+        """Returns what a checkpoint keeps for `load_policy`: a description, and arrays."""
         task, actor = self.task, self._lone_actor
+        description = describe_policy(actor, task.observation_space, task.action_space)
+        return description, variables_at(actor.paths, self._run.state.variables)
 
-        def evaluate() -> float:
-            return float(self.evaluate(self.n_eval_episodes, seed=self.seed).mean())
+    @property
+    def _name_of_policy_update(self) -> str:
+        return self._learner.updates[-1].name
 
+    def _subject(self) -> Subject:
         return Subject(
             identity=self._identity(),
             config=self._config(),
-            backend=task.backend,
-            policy_update=self._learner.updates[-1].name,
+            backend=self.task.backend,
+            policy_update=self._name_of_policy_update,
             n_warmup_interactions=self._learner.n_warmup_interactions,
-            policy_description=describe_policy(actor, task.observation_space, task.action_space),
-            policy_variables=lambda: own_variables(actor, self._run.state.variables),
-            evaluate=evaluate if self.n_eval_episodes else None,
+            stored_policy=self._stored_policy,
+            score=self._score if self.n_eval_episodes else None,
         )
 
     def _config(self) -> RunConfig:

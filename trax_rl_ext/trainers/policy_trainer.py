@@ -5,18 +5,17 @@ import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from trax_rl_ext import advantages, engine, losses
+from trax_rl_ext import advantages, engine
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trainers import fields, targets
+from trax_rl_ext.trainers import fields, targets, value_terms
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
-from trax_rl_ext.trainers.terms import Reading
 from trax_rl_ext.trajectory import Trajectory
 
 _SLICE_WITH_MEMORY = 16
@@ -88,7 +87,7 @@ class PolicyTrainer(StochasticPolicyTrainer):
         self, state: engine.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         """Returns the experience as windows, and as fields with `returns` and `advantages`."""
-        windows = targets.make_windows(experience, state, None, self.task.gamma, None, 1)
+        windows = targets.make_windows(experience, None, self.task.gamma, None, 1)
         returns = windows.join(windows.batch.return_)
         return windows, fields.stored_fields(experience) | {
             "returns": returns,
@@ -116,9 +115,7 @@ class CriticTrainer(PolicyTrainer):
 
     @property
     def _value_scale(self) -> float:
-        if self.scale_value_targets and self.task.gamma == 1:
-            raise UsageError("scale_value_targets multiplies by 1 − γ, so it needs gamma below 1.")
-        return 1 / (1 - self.task.gamma) if self.scale_value_targets else 1.0
+        return value_terms.scale(self.scale_value_targets, self.task.gamma)
 
     def _value_of(self, run: Runner, actions: Array) -> Array:
         return self._critic.value_of(run, actions)
@@ -136,40 +133,24 @@ class CriticTrainer(PolicyTrainer):
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         windows = targets.make_windows(
             experience._replace(rewards=experience.rewards / self._reward_scale(state)),
-            state,
-            self._critic,
+            functools.partial(
+                self._critic.value_rows, state.variables, key=state.key_for("targets")
+            ),
             self.task.gamma,
             self._slice_length if self.added_policy_slice_length else None,
             self._margin,
         )
-        values = windows.join(windows.values)
-        estimates = windows.call(
-            "advantage_estimator",
-            lambda batch, values: targets.estimate(self._advantage_estimator, batch, values),
-        )
-        return windows, fields.stored_fields(experience) | {
-            "old_values": values,
-            "advantages": estimates,
-            "returns": values + estimates,
-        }
+        return windows, targets.with_targets(experience, windows, self._advantage_estimator)
 
     def _live_values(self) -> Derivations:
         """Returns the critic's prediction, as a field of an update that trains it."""
         return {self._prediction: lambda f: self._value_of(f.result_of, f["actions"])}
 
     def _value_loss(self) -> tl.Layer:
-        """Returns the squared error, in the units of the network's own output."""
-        old = [f"old_{self._prediction}"] if self.value_clip else []
-        names = [self._prediction, "returns", *old, "mask"]
-        return Reading(names, losses.ValueLoss(self.value_clip), tl.Scale(self._value_scale**-2))
+        return value_terms.loss(self._prediction, self.value_clip, self._value_scale)
 
     def _value_diagnostics(self) -> dict[str, tl.Layer]:
-        return {
-            "value_mean": tl.Select([self._prediction]),
-            "explained_variance": Reading(
-                [self._prediction, "returns", "mask"], losses.ExplainedVariance()
-            ),
-        }
+        return value_terms.diagnostics(self._prediction)
 
     def _reward_scale(self, state: engine.TrainState) -> Any:
         return state.returns.reward_scale if self.normalize_rewards else 1.0

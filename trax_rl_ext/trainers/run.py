@@ -6,8 +6,8 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -29,6 +29,7 @@ EVAL_RETURN = "rl/eval_return"
 _SECONDS_PER_CALL = 1.0
 # Other metrics may be undefined on a batch without anything being wrong.
 _VITAL_METRICS = ("metrics/policy_loss", "metrics/value_loss", "metrics/joint_loss")
+_TIMINGS = ("startup_seconds", "interactions_per_second")
 
 _logger = logging.getLogger(__name__)
 
@@ -53,6 +54,18 @@ class Plan:
             )
 
 
+class Score(NamedTuple):
+    """The outcome of one of a run's evaluations."""
+
+    eval_return: float
+    logs: Mapping[str, float] = {}
+    """Further values for the report, by tag."""
+    figures: Mapping[str, Any] = {}
+    """Further entries of the summary."""
+    episodes: Mapping[str, np.ndarray] | None = None
+    """To keep in the run folder."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Subject:
     """What a `Run` needs to know about the trainer that it serves."""
@@ -63,9 +76,8 @@ class Subject:
     backend: str
     policy_update: str
     n_warmup_interactions: int
-    policy_description: dict[str, Any]
-    policy_variables: Callable[[], Tree]
-    evaluate: Callable[[], float] | None
+    stored_policy: Callable[[], tuple[dict[str, Any], Tree]]
+    score: Callable[[], Score] | None
 
 
 class Run:
@@ -80,9 +92,7 @@ class Run:
         self.n_interactions = 0
         self.reports: list[Report] = []
         self._epochs_per_call = 1
-        self._figures: dict[str, float | None] = dict.fromkeys(
-            ["eval_return", "startup_seconds", "interactions_per_second"]
-        )
+        self._figures: dict[str, Any] = dict.fromkeys(["eval_return", *_TIMINGS])
         self._saved_epoch: int | None = None
         if folder is not None:
             folder.check_is_ours()
@@ -97,7 +107,8 @@ class Run:
             if self._folder is not None and self.n_epochs:
                 self._folder.write_summary(self._folder.read_summary() | self._summary("finished"))
             return
-        self._figures["eval_return"] = None
+        # A score describes the weights that training is about to change.
+        self._figures = dict.fromkeys(self._figures) | {k: self._figures[k] for k in _TIMINGS}
         with deferred_signals() as signals, contextlib.ExitStack() as stack:
             write: Callable[[Report], None] = lambda report: None  # noqa: E731
             if self._folder is not None:
@@ -144,9 +155,9 @@ class Run:
 
             is_last = self._is_finished(plan)
             evaluates = self.n_interactions >= next_eval or (is_last and self._folder is not None)
-            if evaluates and self._subject.evaluate is not None:
+            if evaluates and self._subject.score is not None:
                 with speed.paused(), self._saving_on_failure():
-                    means[EVAL_RETURN] = self._figures["eval_return"] = self._subject.evaluate()
+                    means |= self._record(self._subject.score())
             if is_last or evaluates or self.n_interactions >= next_report:
                 write(self._report(means))
             progress.show(
@@ -160,6 +171,13 @@ class Run:
                 with speed.paused():
                     self._save("running")
                 last_save = time.monotonic()
+
+    def _record(self, score: Score) -> dict[str, float]:
+        """Keeps an evaluation's figures and episodes, and returns its values for the report."""
+        self._figures |= {"eval_return": score.eval_return, **score.figures}
+        if self._folder is not None and score.episodes is not None:
+            self._folder.write_episodes(score.episodes)
+        return {EVAL_RETURN: score.eval_return, **score.logs}
 
     @contextlib.contextmanager
     def _saving_on_failure(self) -> Iterator[None]:
@@ -249,18 +267,19 @@ class Run:
         if self._folder is None:
             return
         if self._saved_epoch != self.n_epochs:
+            description, variables = self._subject.stored_policy()
             facts = {
                 "identity": self._subject.identity,
                 "n_interactions": self.n_interactions,
                 "figures": self._figures,
                 "totals": {tag: total.tolist() for tag, total in self.state.totals.items()},
-                "policy": self._subject.policy_description,
+                "policy": description,
             }
             self._folder.checkpoints.save(
                 self.n_epochs,
                 facts,
                 state=self.state._replace(totals={}),
-                policy=self._subject.policy_variables(),
+                policy=variables,
             )
             self._saved_epoch = self.n_epochs
         self._folder.write_summary(self._summary(status))

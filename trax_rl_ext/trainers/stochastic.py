@@ -3,6 +3,7 @@
 from trax_rl_ext import distributions
 from trax_rl_ext.checks import Factory
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.spaces import Space
 from trax_rl_ext.trainers.base import Trainer
 from trax_rl_ext.trainers.settings import settings
 
@@ -14,9 +15,14 @@ class StochasticPolicyTrainer(Trainer):
     policy_distribution: Factory = distributions.trainable_distribution
     """A function from the action space to the distribution over it."""
 
+    @property
+    def _choices(self) -> Space:
+        """The space that the policy's distribution is over."""
+        return self.task.action_space
+
     def _make_distribution(self) -> distributions.Distribution:
         source = self.policy_distribution
-        made = source if isinstance(source, type) else source(self.task.action_space)
+        made = source if isinstance(source, type) else source(self._choices)
         if not isinstance(made, distributions.Distribution):
             raise UsageError(
                 "policy_distribution must be a function from the action space to a distribution, "

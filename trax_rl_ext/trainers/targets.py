@@ -1,6 +1,7 @@
 """The critic, and the returns and advantages that are estimated with it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -10,11 +11,11 @@ import jax.numpy as jnp
 from trax_rl_ext import advantages, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import cut_into_windows, join_windows
-from trax_rl_ext.engine import TrainState
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trainers.fields import stored_fields
 from trax_rl_ext.trainers.hooks import EnvInfo, TimeStepBatch
 from trax_rl_ext.trainers.q_critics import Runner, runner
 from trax_rl_ext.trajectory import Trajectory
@@ -56,7 +57,7 @@ class StateCritic:
         return self.scale * values.reshape(values.shape[:2])
 
     def value_rows(
-        self, variables: tl.Variables, rows: Trajectory, is_cut: Array, key: Array
+        self, variables: tl.Variables, rows: Trajectory, is_cut: Array, key: Array | None = None
     ) -> tuple[Array, Array]:
         values = self.value_of(replaying(variables, rows))
         return values, successor_values(self.value_of, variables, rows, is_cut)
@@ -125,23 +126,22 @@ class Windows(NamedTuple):
 
 def make_windows(
     experience: Trajectory,
-    state: TrainState,
-    critic: Critic | None,
+    value_rows: Callable[[Trajectory, Array], tuple[Array, Array]] | None,
     gamma: float,
     length: int | None,
     margin: int,
 ) -> Windows:
     """Values the experience, and cuts it into windows; with `length` None, one for each row.
 
-    A row's end is treated as a time limit. Without a critic, all values are 0.
+    `value_rows(rows, is_cut)` is a `Critic`'s; without it, all values are 0. A row's end is treated
+    as a time limit.
     """
     mask = experience.mask
     is_last = mask & ~jnp.pad(mask[:, 1:], ((0, 0), (0, 1)))
     is_cut = (experience.truncated | is_last) & ~experience.terminated
     values = next_values = jnp.zeros(mask.shape)
-    if critic is not None:
-        key = state.key_for("targets")
-        values, next_values = critic.value_rows(state.variables, experience, is_cut, key)
+    if value_rows is not None:
+        values, next_values = value_rows(experience, is_cut)
         values = tl.clear_padding(values, mask)
     rewards, dones = advantages.close_episodes(
         experience.rewards, experience.terminated, is_cut, next_values, gamma
@@ -164,3 +164,13 @@ def make_windows(
 def estimate(estimator: advantages.Estimator, batch: TimeStepBatch, values: Array) -> Array:
     """Returns the advantages of a batch of windows, without their margin."""
     return estimator(batch.reward, batch.return_, values, batch.done, batch.env_info.discount_mask)
+
+
+def with_targets(
+    experience: Trajectory, windows: Windows, estimator: advantages.Estimator
+) -> dict[str, Tree]:
+    """Returns the experience's fields, with `old_values`, `advantages` and `returns`."""
+    values = windows.join(windows.values)
+    estimates = windows.call("advantage_estimator", functools.partial(estimate, estimator))
+    targets = {"old_values": values, "advantages": estimates, "returns": values + estimates}
+    return stored_fields(experience) | targets

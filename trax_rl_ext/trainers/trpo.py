@@ -25,17 +25,18 @@ class TrustRegionSettings:
     """How often a step may be shortened before it is given up."""
     backtrack_ratio: Fraction = 0.8
 
-    def _trust_region_step(
+    def trust_region_step(
         self, distribution: Distribution, policy: tl.Network, other: engine.GradientStep
     ) -> engine.StepRule:
+        """Returns the rule for `policy`. `other` steps the weights that losses own."""
         natural = NaturalGradient(distribution, self.cg_damping, self.cg_iterations)
         return engine.TrustRegionStep(
             natural, self.max_kl, self.n_backtracks, self.backtrack_ratio, policy.paths, other
         )
 
 
-def refuse_other_trainers_of(policy: tl.Network, update: engine.Update) -> None:
-    """Raises `UsageError` if the critic's update would move the policy, past any bound."""
+def refuse_moving(policy: tl.Network, update: engine.Update, harm: str, advice: str) -> None:
+    """Raises `UsageError` if the critic's update would train a layer of the policy."""
     trained = [*update.networks, *(term.network for term in update.objective.losses.values())]
     theirs = {layer for network in trained for layer in network.layer.walk()}
     # A network's first layer is its encoder, which has no weights.
@@ -43,9 +44,14 @@ def refuse_other_trainers_of(policy: tl.Network, update: engine.Update) -> None:
         if layer in theirs and layer.has_variables:
             raise UsageError(
                 f"The policy's layer {layer.name} is in the value update too, whose steps would "
-                "break the trust region's bound on the KL. Give the critic and its extra losses "
-                "layers of their own (n_shared_layers = 0), or use PPO."
+                f"{harm}. Give the critic and its extra losses layers of their own, or {advice}."
             )
+
+
+def ExactKL(distribution: Distribution, *more: tl.Layer) -> tl.Layer:
+    """Returns the term ⟨KL(π_old ‖ π)⟩, followed by `more` layers."""
+    names = ["dist_inputs", "old_dist_inputs", "mask"]
+    return Reading(names, losses.KLDivergence(distribution), *more)
 
 
 @settings
@@ -66,15 +72,14 @@ class TRPOTrainer(TrustRegionSettings, AdvantageBasedActorCriticTrainer):
 
     def _declare(self) -> engine.Learner:
         learner = super()._declare()
-        refuse_other_trainers_of(learner.actor.network, learner.updates[0])
+        harm = "break TRPO's bound on the KL"
+        refuse_moving(learner.actor.network, learner.updates[0], harm, "use PPOTrainer")
         if not self.extra_losses:
             self._note_idle("on a trust region step", "policy_optimizer", "policy_lr_schedule")
         return learner
 
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
-        kl = losses.KLDivergence(self._policy_dist)
-        names = ["dist_inputs", "old_dist_inputs", "mask"]
-        return super()._policy_diagnostics() | {"kl_divergence": Reading(names, kl)}
+        return super()._policy_diagnostics() | {"kl_divergence": ExactKL(self._policy_dist)}
 
     def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
-        return self._trust_region_step(self._policy_dist, policy, rule)
+        return self.trust_region_step(self._policy_dist, policy, rule)

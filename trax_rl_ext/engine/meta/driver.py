@@ -1,0 +1,56 @@
+"""Runs epochs of meta-learning, on either environment path."""
+
+import itertools
+from collections.abc import Sequence
+
+import jax
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.engine.drivers import Driver
+from trax_rl_ext.engine.meta.learning import MetaLearner
+from trax_rl_ext.engine.meta.rollouts import TaskRollouts
+from trax_rl_ext.engine.meta.stages import Stage, stages
+from trax_rl_ext.engine.rollout import EpochShape
+from trax_rl_ext.engine.state import TrainState
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trajectory import Trajectory
+
+
+class MetaDriver(Driver):
+    """Runs one epoch at a time. Playing, adapting and learning are each compiled for all tasks."""
+
+    _learner: MetaLearner
+
+    def __init__(self, task: RLTask, learner: MetaLearner, shape: EpochShape) -> None:
+        super().__init__(task, learner, shape)
+        self._rollouts = TaskRollouts(learner.actor, learner.shape.n_episodes, shape.n_steps)
+        self._take_turn = jax.jit(learner.taking_turn)
+        self._compiled_learn = jax.jit(self._learn, donate_argnums=0)
+
+    def advance(
+        self, state: TrainState, max_epochs: int, max_interactions: int
+    ) -> tuple[TrainState, int]:
+        learner, key = self._learner, state.key_for("adapt")
+        n_stages, n_tasks, _ = learner.shape
+        task_keys = jax.random.split(state.key_for("tasks"), n_tasks)
+        with self._rollouts.on(self._task, task_keys) as play:
+
+            def adapt(start: tl.Variables) -> list[Stage]:
+                course = stages(learner.adaptation, play, start, n_tasks, key)
+                return list(itertools.islice(course, n_stages))
+
+            rivals = [adapt(start) for start in learner.rivals(state)]
+            if learner.n_initializations > 1:
+                state = self._take_turn(state, [course[-1].returns for course in rivals])
+            own = [stage.episodes for stage in adapt(state.variables)]
+        others_masks = [stage.episodes.mask for course in rivals for stage in course]
+        state, n_taken = self._compiled_learn(state, own, others_masks)
+        return state, int(n_taken)
+
+    def _learn(
+        self, state: TrainState, own: Sequence[Trajectory], others_masks: Sequence[Array]
+    ) -> tuple[TrainState, Array]:
+        rows = self._learner.shape.join(own)
+        n_more = sum(mask.sum() for mask in others_masks)
+        return self._learner.learn(state, rows).counting(n_more), rows.mask.sum() + n_more

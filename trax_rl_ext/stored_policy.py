@@ -1,0 +1,136 @@
+"""A policy in a checkpoint: its description as JSON, and how it is rebuilt from that."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import recipes, spaces
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.engine import Actor, HierarchicalActor
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.models import build_layer
+from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy, blank_observation
+from trax_rl_ext.records.checkpoints import Arrays, fill
+from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.shapes import Tree
+
+
+def describe_part(part: Any) -> Any:
+    """Returns a part's recipe, or else the name of the user's own code in it."""
+    try:
+        return recipes.describe(part)
+    except recipes.NotShippedError as error:
+        return {"not_shipped": str(error)}
+
+
+def describe_policy(
+    actor: Actor, observation_space: spaces.Space, action_space: spaces.Space
+) -> dict[str, Any]:
+    """Returns, as JSON, what `StoredPolicy` needs beside the variables."""
+    description = _describe_actor(actor) | {
+        "observation_space": spaces.describe_space(observation_space),
+        "action_space": spaces.describe_space(action_space),
+    }
+    if isinstance(actor, HierarchicalActor):
+        description["latent_space"] = spaces.describe_space(actor.latent_space)
+        description["low_level"] = _describe_actor(actor.low_level)
+    return description
+
+
+def _describe_actor(actor: Actor) -> dict[str, Any]:
+    encoder, model, *top = actor.network.layer.sublayers
+    return {
+        "distribution": describe_part(actor.distribution),
+        "encoder": describe_part(encoder),
+        "model": describe_part(model),
+        "top": recipes.describe(top),
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredPolicy:
+    """The policy of a run's newest checkpoint. Rebuilding it runs no code from the folder."""
+
+    output_dir: str | Path
+    description: dict[str, Any]
+    arrays: Arrays
+
+    @classmethod
+    def read(cls, output_dir: str | Path) -> "StoredPolicy":
+        """Reads it from a run folder."""
+        facts, arrays = RunFolder(output_dir).checkpoints.load("policy")
+        return cls(output_dir, facts["policy"], arrays)
+
+    @property
+    def both_spaces(self) -> tuple[spaces.Space, spaces.Space]:
+        """Of observations and of actions."""
+        stored = self.description["observation_space"], self.description["action_space"]
+        return spaces.rebuild_space(stored[0]), spaces.rebuild_space(stored[1])
+
+    def rebuild(self, recipe: Any, argument: str) -> Any:
+        """Returns a part, or raises `UsageError` that asks for it as `load_policy`'s `argument`."""
+        if "not_shipped" in recipe:
+            raise UsageError(
+                f"The {argument} in {self.output_dir} uses {recipe['not_shipped']}, which is your "
+                f"own code and so is not stored. Call load_policy(output_dir, {argument}=...) "
+                f"with the {argument} that was trained."
+            )
+        return recipes.rebuild(recipe)
+
+    def actor(
+        self,
+        paths: tl.Paths,
+        model: LayerSource | None = None,
+        distribution: Distribution | None = None,
+        low_level: TrainedPolicy | None = None,
+    ) -> Actor:
+        """Returns the actor, with the parts that are given in place of their recipes."""
+        stored = self.description
+        distribution = distribution or self.rebuild(stored["distribution"], "distribution")
+        model = model or self.rebuild(stored["model"], "model")
+        network = _network(stored, model, distribution, paths)
+        if "low_level" not in stored:
+            return Actor(network, distribution)
+        return HierarchicalActor(
+            network,
+            distribution,
+            low_level=low_level.actor if low_level else self._low_level(),
+            observation_space=self.both_spaces[0],
+            latent_space=spaces.rebuild_space(stored["latent_space"]),
+        )
+
+    def filled(self, template: Tree) -> Tree:
+        """Returns the stored arrays in the structure of `template`."""
+        return fill(template, self.arrays, "Pass the model that this run trained.")
+
+    def to_policy(
+        self, model: LayerSource | None = None, distribution: Distribution | None = None
+    ) -> TrainedPolicy:
+        """Returns a policy that was not meta-trained."""
+        actor, both_spaces = self.actor(tl.Paths(), model, distribution), self.both_spaces
+        observations = blank_observation(both_spaces[0])
+        template = jax.eval_shape(actor.init, jax.random.PRNGKey(0), observations)
+        return TrainedPolicy(actor, self.filled(template), *both_spaces)
+
+    def _low_level(self) -> Actor:
+        stored = self.description["low_level"]
+        model, distribution = (
+            self.rebuild(stored[k], "low_level") for k in ("model", "distribution")
+        )
+        return Actor(_network(stored, model, distribution, tl.Paths()), distribution)
+
+
+def _network(
+    stored: dict[str, Any], model: LayerSource, distribution: Distribution, paths: tl.Paths
+) -> tl.Network:
+    top = recipes.rebuild(stored["top"])
+    # With the head on top, the model is only a body, and has no use for the distribution.
+    arguments = {} if top else {"policy_distribution": distribution}
+    layer = build_layer("model", model, **arguments)
+    return tl.Network(
+        tl.Serial(recipes.rebuild(stored["encoder"]), layer, top), NETWORK_NAME, paths
+    )

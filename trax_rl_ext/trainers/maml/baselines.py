@@ -1,0 +1,70 @@
+"""What a task's advantages are estimated with: linear features, or a critic."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from gymnasium.spaces import flatdim
+
+from trax_rl_ext import advantages, models, spaces
+from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trajectory import Trajectory
+
+MOST_LINEAR_INPUTS = 1000
+_RIDGE, _TIME_UNIT = 1e-5, 100
+# Float32 cannot tell directions that are weaker than this, relative to the strongest, from noise.
+_LEAST_SINGULAR_VALUE = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearBaseline:
+    """Regresses a batch's own returns on (o, o², τ, τ², τ³, 1), where τ counts hundreds of steps.
+
+    It knows the time, so nothing follows the time limit (Duan et al. 2016).
+    """
+
+    observation_space: spaces.Space
+    gamma: float
+
+    def __post_init__(self) -> None:
+        if (size := flatdim(self.observation_space)) > MOST_LINEAR_INPUTS:
+            raise UsageError(
+                f"The linear baseline takes observations of at most {MOST_LINEAR_INPUTS:,} "
+                f"numbers, but these have {size:,}. Set MAMLTrainer.baseline = 'critic'."
+            )
+
+    def value_rows(
+        self, variables: tl.Variables, rows: Trajectory, is_cut: Array
+    ) -> tuple[Array, Array]:
+        """Returns the values of whole episodes, one in each row, and zeros for their successors."""
+        encoder = models.ObservationEncoder(self.observation_space, False, False)
+        observations = encoder(rows.observations).reshape(*rows.mask.shape, -1)
+        times = jnp.indices(rows.mask.shape)[1, ..., None] / _TIME_UNIT
+        parts = [observations, observations**2, *(times**power for power in (1, 2, 3, 0))]
+        features = tl.clear_padding(jnp.concatenate(parts, axis=-1), rows.mask)
+        returns = advantages.discounted_returns(rows.rewards, self.gamma * rows.mask)
+        values = features @ _ridge_regression(features.reshape(returns.size, -1), returns.ravel())
+        return values, jnp.zeros_like(values)
+
+
+def _ridge_regression(features: Array, targets: Array) -> Array:
+    """By least squares on scaled columns, since the normal equations are often singular."""
+    n_features = features.shape[1]
+    system = jnp.concatenate([features, _RIDGE**0.5 * jnp.eye(n_features)])
+    scales = jnp.linalg.norm(system, axis=0, keepdims=True)
+    solution, *_ = jnp.linalg.lstsq(
+        system / scales, jnp.pad(targets, (0, n_features)), _LEAST_SINGULAR_VALUE
+    )
+    return solution / scales[0]
+
+
+def on_body(policy_model: tl.Layer, head: tl.Layer) -> tl.Layer:
+    """Returns a value model made of all the policy's top-level layers but the last, and `head`."""
+    body = policy_model.sublayers[:-1] if isinstance(policy_model, tl.Serial) else []
+    if not any(layer.has_variables for top in body for layer in top.walk()):
+        raise UsageError(
+            "With baseline = 'value_head', policy_model must be a Serial with a body before its "
+            "last layer, such as MLPPolicy. Without one, set baseline = 'critic'."
+        )
+    return tl.Serial(body, head, name="Critic")

@@ -1,0 +1,145 @@
+"""`MetaPolicy`: a policy that can adapt to a new task."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import spaces
+from trax_rl_ext.checks import Count, Flag, Seed, Size, checked
+from trax_rl_ext.engine import meta
+from trax_rl_ext.engine.meta.learning import item
+from trax_rl_ext.engine.state import derive_key
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.envs.task_distributions import task_keys
+from trax_rl_ext.errors import TrainingError, UsageError
+from trax_rl_ext.policy import TrainedPolicy, variables_at
+from trax_rl_ext.trainers.maml.inner_loop import InnerLoop
+
+_KEPT = ("observations", "actions", "rewards", "next_observations", "terminated", "mask")
+
+
+class HeldOut(NamedTuple):
+    """The outcome of adapting to held-out tasks. Arrays begin with [steps taken, task]."""
+
+    returns: np.ndarray
+    """The mean over a task's episodes, which are sampled as in training."""
+    initializations: np.ndarray
+    """Which one did best."""
+    episodes: dict[str, np.ndarray] | None
+    """If they were kept: their fields, which go on with [episode, time]."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Protocol:
+    """How a policy adapts after training. Policies that share one share its compiled programs."""
+
+    inner_loop: InnerLoop
+    n_episodes: int
+    """For each step."""
+    horizon: int
+    """Of a task that declares none."""
+    n_tasks_at_once: int
+
+    @functools.cached_property
+    def rollouts(self) -> meta.TaskRollouts:
+        """What plays the episodes."""
+        return meta.TaskRollouts(self.inner_loop.actor, self.n_episodes, self.horizon)
+
+
+class MetaPolicy(TrainedPolicy):
+    """Acts as its first initialisation does, and adapts as its run's evaluations did."""
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        starts: Sequence[tl.Variables],
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        n_steps_taken: int = 0,
+    ) -> None:
+        inner_loop = protocol.inner_loop
+        super().__init__(inner_loop.lone_actor, starts[0], observation_space, action_space)
+        self._protocol = protocol
+        needed = [variables_at(inner_loop.paths, start) for start in starts]
+        self._starts = jax.tree.map(np.array, needed)
+        self._n_steps_taken = n_steps_taken
+
+    @checked
+    def adapt(self, task: RLTask, n_steps: Count = 1, seed: Seed = 0) -> "MetaPolicy":
+        """Returns a new policy after that many steps, each on fresh episodes of the task.
+
+        Of several initialisations it takes the one that does best after them. Adapting the result
+        goes on from there, with the size of later steps.
+        """
+        self._check_fits(task)
+        if task.distribution is not None:
+            raise UsageError(
+                "adapt takes one task, but RLTask.env is a distribution of them. Take one with "
+                "task.sample(0), or call evaluate_adaptation."
+            )
+        *_, last = self._stages(task, task_keys(seed, [0]), n_steps)
+        variables = item(jax.device_get(last.variables), 0)
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(variables.weights)):
+            raise TrainingError(
+                f"Adapting to {task.env_name} gave weights that are not finite. Check its "
+                "observations and rewards, or train with a smaller eval_first_step_size."
+            )
+        both_spaces = task.observation_space, task.action_space
+        return MetaPolicy(self._protocol, [variables], *both_spaces, self._n_steps_taken + n_steps)
+
+    @checked
+    def evaluate_adaptation(
+        self,
+        task: RLTask,
+        n_tasks: Size = 40,
+        n_steps: Count = 3,
+        seed: Seed = 0,
+        keep_episodes: Flag = False,
+    ) -> HeldOut:
+        """Adapts to `task.sample(i, seed)` for each i below `n_tasks`, and scores every stage."""
+        self._check_fits(task)
+
+        def outcome(stage: meta.Stage) -> HeldOut:
+            episodes = self._fields_of(stage) if keep_episodes else None
+            return HeldOut(np.asarray(stage.returns), np.asarray(stage.initializations), episodes)
+
+        keys, size = task_keys(seed, range(n_tasks)), self._protocol.n_tasks_at_once
+        groups = [
+            jax.tree.map(_stack, *map(outcome, self._stages(task, group, n_steps)))
+            for group in np.split(keys, range(size, n_tasks, size))
+        ]
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *groups)
+
+    def _stages(self, task: RLTask, keys: np.ndarray, n_steps: int) -> Iterator[meta.Stage]:
+        adaptation, key = self._protocol.inner_loop.in_use, derive_key(keys[0], "adapt")
+        with self._protocol.rollouts.on(task, keys) as play:
+            stages = meta.best_stages(
+                adaptation, play, self._starts, len(keys), key, self._n_steps_taken
+            )
+            yield from itertools.islice(stages, n_steps + 1)
+
+    def _fields_of(self, stage: meta.Stage) -> dict[str, np.ndarray]:
+        actions = self.actor.distribution.to_action(stage.episodes.actions)
+        episodes = stage.episodes._replace(actions=actions).cleared()
+        return {name: np.asarray(getattr(episodes, name)) for name in _KEPT}
+
+    def _check_fits(self, task: Any) -> None:
+        if not isinstance(task, RLTask):
+            raise UsageError(f"task must be an RLTask, as in RLTask(my_env), but is {task!r}.")
+        for kind in ("observation_space", "action_space"):
+            ours, theirs = getattr(self, kind), getattr(task, kind)
+            if not spaces.are_alike(ours, theirs):
+                raise UsageError(
+                    f"The {kind} of {task.env_name} is {theirs}, but this policy was trained on "
+                    f"{ours}. Only the bounds and the precision of a Box may differ."
+                )
+
+
+def _stack(*arrays: np.ndarray) -> np.ndarray:
+    return np.stack(arrays)

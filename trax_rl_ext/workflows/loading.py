@@ -1,0 +1,42 @@
+"""Loads the policy of a run."""
+
+from pathlib import Path
+
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.stored_policy import StoredPolicy
+from trax_rl_ext.trainers.maml import storage
+from trax_rl_ext.trainers.terms import Extras
+
+
+def load_policy(
+    output_dir: str | Path,
+    model: LayerSource | None = None,
+    distribution: Distribution | None = None,
+    *,
+    value_model: LayerSource | None = None,
+    extra_losses: Extras | None = None,
+    low_level: TrainedPolicy | None = None,
+) -> TrainedPolicy:
+    """Returns the policy of a run's newest checkpoint. No code is run from the folder.
+
+    Args:
+        output_dir: the run folder, wherever it is now.
+        model: needed if the model has layers of your own: what the trainer was given as its
+            `policy_model`, `joint_model`, `model_fn` or `value_body`.
+        distribution: needed if that is a class of your own.
+        value_model: needed for a meta-trained policy, if its critic has layers of your own.
+        extra_losses: the same, if it has losses under `inner/`.
+        low_level: the same, if its low-level policy has layers of your own.
+    """
+    stored = StoredPolicy.read(output_dir)
+    if storage.is_meta_trained(stored):
+        return storage.rebuild(stored, model, distribution, value_model, extra_losses, low_level)
+    if value_model or extra_losses or low_level:
+        raise UsageError(
+            f"The policy in {output_dir} was not meta-trained, so it has no use for value_model, "
+            "extra_losses or low_level. Leave them out."
+        )
+    return stored.to_policy(model, distribution)
