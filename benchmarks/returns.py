@@ -5,6 +5,7 @@ python -m benchmarks.returns [CONFIG...] [--n_seeds=3] [--config=BINDING]...
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -19,7 +20,8 @@ import gymnasium
 import trax_rl_ext as rl
 
 N_EPISODES = 50
-CONFIGS = [name for name in rl.workflows.shipped_configs() if not name.startswith("bench/")]
+# Meta-learning, and its low level, are scored by `benchmarks.adaptation`.
+CONFIGS = [x for x in rl.workflows.shipped_configs() if not re.search("^bench/|maml|subgoal", x)]
 
 
 class Outcome(NamedTuple):
@@ -30,14 +32,19 @@ class Outcome(NamedTuple):
     seconds: float
 
 
+def train(config: str, seed: int, folder: str | Path, bindings: Sequence[str] = ()) -> float:
+    """Trains with the binary, and returns how many seconds that took."""
+    flags = [f"--config_file={config}", f"--seed={seed}", f"--output_dir={folder}"]
+    flags += [f"--config={binding}" for binding in bindings]
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "trax_rl_ext.rl_trainer", *flags], check=True)
+    return time.perf_counter() - start
+
+
 def train_and_score(config: str, seed: int, bindings: Sequence[str] = ()) -> Outcome:
     """Trains with the binary, and then plays the saved policy."""
     with tempfile.TemporaryDirectory() as folder:
-        flags = [f"--config_file={config}", f"--seed={seed}", f"--output_dir={folder}"]
-        flags += [f"--config={binding}" for binding in bindings]
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "trax_rl_ext.rl_trainer", *flags], check=True)
-        seconds = time.perf_counter() - start
+        seconds = train(config, seed, folder, bindings)
         summary = json.loads(Path(folder, "summary.json").read_bytes())
         greedy_return = score(rl.load_policy(folder), original(summary["env"]))
     return Outcome(greedy_return, summary["n_interactions"], seconds)

@@ -86,6 +86,10 @@ def ppo_objectives(ratios, advantages, epsilon):
     )
 
 
+def surrogate(s):
+    return -np.mean(ratios(s) * s.advantages)
+
+
 def ppo(log_probs, advantages, old_log_probs, epsilon):
     return -ppo_objectives(np.exp(log_probs - old_log_probs), advantages, epsilon).mean()
 
@@ -153,6 +157,7 @@ CATALOG = {
     "A2CLoss": Entry(
         losses.A2CLoss(), GIVEN_LOG_PROBS, lambda s: -np.mean(s.advantages * s.log_probs)
     ),
+    "SurrogateLoss": Entry(losses.SurrogateLoss(), GIVEN_LOG_PROBS, surrogate),
     "PPOLoss": Entry(
         losses.PPOLoss(0.3),
         GIVEN_LOG_PROBS,

@@ -21,7 +21,8 @@ ON_STORED_ACTIONS = [VPG, *WITH_CRITIC]
 DQN, SAMPLING_AWR = trainers.DQNTrainer, trainers.SamplingAWRTrainer
 CONTINUOUS = [trainers.SACTrainer, trainers.TD3Trainer, trainers.MPOTrainer]
 REPLAY = [DQN, *CONTINUOUS]
-TRAINERS = [*ON_STORED_ACTIONS, SAMPLING_AWR, *REPLAY]
+TRPO, MAML = trainers.TRPOTrainer, trainers.MAMLTrainer
+TRAINERS = [*ON_STORED_ACTIONS, TRPO, SAMPLING_AWR, *REPLAY, MAML]
 # Trainers of one family differ only in their loss.
 FAMILIES = [VPG, trainers.PPOTrainer, trainers.AWRJointTrainer]
 ALL_FAMILIES = [*FAMILIES, SAMPLING_AWR, DQN, trainers.SACTrainer]
@@ -82,12 +83,15 @@ def make(cls, task, body=None, **settings):
             "policy_model": policy,
             "value_model": functools.partial(value, inject_actions_dim=16),
         }
+    elif cls is MAML:
+        named = {"policy_model": policy, "value_model": value, "baseline": "critic"}
+        named |= {"n_tasks_per_epoch": 2, "n_eval_tasks": 2}
     elif cls is DQN:
         named = {"value_body": body or (list)}
     else:
         named = {"joint_model": joint} if is_joint(cls) else {"model_fn": policy}
     for name, setting in settings.items():
-        if is_separate(cls) and name in (*_PER_UPDATE, *_EVALS):
+        if (is_separate(cls) or cls is MAML) and name in (*_PER_UPDATE, *_EVALS):
             named |= {f"policy_{name}": setting, f"value_{name}": setting}
         elif cls is DQN and name in _PER_UPDATE:
             named[f"value_{name}"] = setting

@@ -61,7 +61,7 @@ class Learner:
             totals={tag: jnp.zeros(2) for tag in tags},
         )
         observations = shapes.zeros(observation.replace(shape=(shape.n_envs, *observation.shape)))
-        variables = self.actor.init(state.key_for("weights"), observations)
+        variables = self._init_variables(state.key_for("weights"), observations)
         example = self.actor.blank_rows(variables, observations, shape.n_steps)
         state = state._replace(variables=variables, buffer=self.buffer.init(example))
         _, experience = self.buffer.add(state.buffer, example, state.epoch)
@@ -90,6 +90,9 @@ class Learner:
             epoch=state.epoch + 1, variables=variables, buffer=buffer, envs=state.envs
         )
         return self._follow_schedules(state.counting(new.mask.sum()))
+
+    def _init_variables(self, key: Array, observations: Array) -> tl.Variables:
+        return self.actor.init(key, observations)
 
     def _tally_episodes(
         self, totals: Totals, returns: Array, lengths: Array, ends: Array

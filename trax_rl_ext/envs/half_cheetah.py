@@ -18,32 +18,51 @@ _CONTROL_COST, _HORIZON = 0.05, 200
 @checked
 def half_cheetah_tasks(goal: Literal["direction", "velocity"] = "direction") -> GymnasiumTasks:
     """The reward is ±v, or −|v − v*| with v* uniform in [0, 2], minus 0.05·‖action‖²."""
+    # Tasks change in every epoch, and a simulator is slow to make, so closed ones are used again.
+    idle: list[Env] = []
 
     def make_env(rng: np.random.Generator) -> Env:
         if goal == "direction":
             sign = rng.choice([-1, 1])
-            return _Cheetah(lambda velocity: sign * velocity)
-        target = rng.uniform(0, 2)
-        return _Cheetah(lambda velocity: -abs(velocity - target))
+            env = HalfCheetahTask(lambda velocity: sign * velocity, idle)
+        else:
+            target = rng.uniform(0, 2)
+            env = HalfCheetahTask(lambda velocity: -abs(velocity - target), idle)
+        return gymnasium.wrappers.TimeLimit(env, _HORIZON)
 
     return GymnasiumTasks(make_env)
 
 
-class _Cheetah(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Rewards the forward velocity by `worth`, and shows the torso's position too."""
+class HalfCheetahTask(gymnasium.Env[Any, Any]):
+    """Rewards the forward velocity by `worth`, and shows the torso's position too.
 
-    def __init__(self, worth: Callable[[float], float]) -> None:
-        options = {"max_episode_steps": _HORIZON, "ctrl_cost_weight": _CONTROL_COST}
-        super().__init__(make_registered("HalfCheetah-v5", **options))
-        self._worth = worth
-        size = gymnasium.spaces.flatdim(self.env.observation_space) + 3
+    It borrows a simulator from `idle`, if there is one, until it is closed.
+    """
+
+    def __init__(self, worth: Callable[[float], float], idle: list[Env]) -> None:
+        self._worth, self._idle = worth, idle
+        self._simulator: Any = idle.pop() if idle else make_registered("HalfCheetah-v5").unwrapped
+        self.action_space = self._simulator.action_space
+        size = gymnasium.spaces.flatdim(self._simulator.observation_space) + 3
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,), np.float64)
 
-    def observation(self, observation: np.ndarray) -> np.ndarray:
-        torso = self.unwrapped.get_body_com("torso")  # type: ignore[attr-defined]
-        return np.concatenate([observation, torso])
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._simulator.np_random = self.np_random
+        observation, info = self._simulator.reset()
+        return self._with_torso(observation), info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, _, terminated, truncated, info = super().step(action)
-        reward = self._worth(info["x_velocity"]) + info["reward_ctrl"]
-        return observation, reward, terminated, truncated, info
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        observation, *_, info = self._simulator.step(action)
+        reward = self._worth(info["x_velocity"]) - _CONTROL_COST * np.sum(np.square(action))
+        return self._with_torso(observation), float(reward), False, False, info
+
+    def close(self) -> None:
+        if self._simulator is not None:
+            self._idle.append(self._simulator)
+            self._simulator = None
+
+    def _with_torso(self, observation: np.ndarray) -> np.ndarray:
+        return np.concatenate([observation, self._simulator.get_body_com("torso")])

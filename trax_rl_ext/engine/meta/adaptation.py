@@ -11,6 +11,7 @@ import optax
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
+from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.natural_gradient import NaturalGradient
 from trax_rl_ext.engine.objective import Batch, Context, Objective
 from trax_rl_ext.engine.state import derive_key
@@ -33,8 +34,8 @@ class InnerStep:
     """Of the first step and of later ones: a learning rate, or with `natural` a KL."""
     natural: NaturalGradient | None = None
     n_passes: int = 1
-    batch_size: int | None = None
-    """Episodes in each descent; None means all."""
+    n_batches: int = 1
+    """In each pass. It is not their size that is fixed, so more episodes mean no more descents."""
 
     @property
     def names(self) -> list[str]:
@@ -55,8 +56,9 @@ class InnerStep:
         held = jax.lax.stop_gradient if first_order else lambda tree: tree
         key = jax.random.fold_in(derive_key(context.key, self.name), index)
         n_episodes, length = context.batch["mask"].shape
-        batches = Slices(dict(context.batch), length, self.batch_size)
-        n_batches = self.n_passes * math.ceil(n_episodes / (self.batch_size or n_episodes))
+        batch_size = math.ceil(n_episodes / self.n_batches) if self.n_batches > 1 else None
+        batches = Slices(dict(context.batch), length, batch_size)
+        n_batches = self.n_passes * self.n_batches
         size = jnp.where(index == 0, *self.sizes)
 
         def descend(weights: Collection, draw: tuple[Array, Array]) -> tuple[Collection, Logs]:
@@ -97,36 +99,48 @@ class Adaptation:
     """Gives the episodes' fields, with the advantages and returns that these variables estimate."""
     steps: Sequence[InnerStep]
     """Each has networks of its own."""
+    critics: Sequence[tl.Network]
+    """The networks that `prepare` runs."""
 
-    def adapt(
-        self, variables: tl.Variables, batch: Batch, key: Array, index: Array | int
-    ) -> tl.Variables:
-        """Returns the variables after the step that follows `index` others."""
-        context = Context(variables, batch, key)
+    def init(self, actor: Actor, key: Array, observations: Array) -> tl.Variables:
+        """Returns new variables of the actor and of the steps' terms, after checking those."""
+        variables = actor.init(key, observations)
+        batch = self.prepare(variables, actor.blank_rows(variables, observations, n_steps=1))
         for step in self.steps:
-            context = context.using(step.apply(context, index)[0])
-        return context.variables
+            variables = step.init(Context(variables, batch, key))
+        return variables
 
     @functools.partial(jax.jit, static_argnums=0)
     def adapt_each(
         self, variables: tl.Variables, episodes: Trajectory, key: Array, index: Array | int
     ) -> tl.Variables:
-        """Adapts to many tasks side by side. Variables and episodes have a first axis of tasks."""
-        batches = jax.vmap(self.prepare)(variables, episodes)
-        keys = jax.random.split(key, len(episodes.mask))
-        return jax.vmap(self.adapt, (0, 0, 0, None))(variables, batches, keys, index)
+        """Takes the step that follows `index` others. Arrays have a first axis of tasks."""
+
+        def of_task(variables: tl.Variables, episodes: Trajectory, key: Array) -> tl.Variables:
+            return _adapt(
+                self.steps, Context(variables, self.prepare(variables, episodes), key), index
+            )
+
+        return jax.vmap(of_task)(variables, episodes, jax.random.split(key, len(episodes.mask)))
 
     def replay(
         self, variables: tl.Variables, stages: Sequence[Trajectory], key: Array
     ) -> tuple[list[Batch], Array]:
         """Returns the batches of `adapt_each`'s episodes, stage by stage, and each task's key."""
         keys = jax.random.split(key, len(stages[0].mask))
+        steps = [step for step in self.steps if set(step.networks).intersection(self.critics)]
 
         def of_task(stages: Sequence[Trajectory], key: Array) -> list[Batch]:
             adapted, batches = variables, [self.prepare(variables, stages[0])]
             for index, episodes in enumerate(stages[1:]):
-                adapted = self.adapt(adapted, batches[-1], key, index)
+                adapted = _adapt(steps, Context(adapted, batches[-1], key), index)
                 batches.append(self.prepare(adapted, episodes))
             return batches
 
         return jax.vmap(of_task)(stages, keys), keys
+
+
+def _adapt(steps: Sequence[InnerStep], context: Context, index: Array | int) -> tl.Variables:
+    for step in steps:
+        context = context.using(step.apply(context, index)[0])
+    return context.variables

@@ -100,6 +100,9 @@ class MetaLearner(Learner):
         several = Initializations(saved, best)
         return state._replace(variables=variables, slots=slots, initializations=several)
 
+    def _init_variables(self, key: Array, observations: Array) -> tl.Variables:
+        return self.adaptation.init(self.actor, key, observations)
+
     def _tally_episodes(
         self, totals: Totals, returns: Array, lengths: Array, ends: Array
     ) -> Totals:

@@ -57,11 +57,8 @@ class MetaObjective(Objective):
         return {**(self.inner.objective.losses if self.inner else {}), **self.losses}
 
     def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
-        context = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))
-        if self.inner is not None:
-            variables = self.inner.init(context._replace(batch=context.batch["_supports"][0]))
-            context = context._replace(variables=variables)
-        return self._outer.init(context, update, trained)
+        one_task = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))
+        return self._outer.init(one_task, update, trained)
 
     def evaluate(
         self, context: Context, mode: Mode, names: Iterable[str], watched: Iterable[str] = ()

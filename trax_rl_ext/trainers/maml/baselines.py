@@ -39,7 +39,7 @@ class LinearBaseline:
     ) -> tuple[Array, Array]:
         """Returns the values of whole episodes, one in each row, and zeros for their successors."""
         encoder = models.ObservationEncoder(self.observation_space, False, False)
-        observations = encoder(rows.observations).reshape(*rows.mask.shape, -1)
+        observations = encoder(rows.observations).reshape(*rows.mask.shape, -1).astype(float)
         times = jnp.indices(rows.mask.shape)[1, ..., None] / _TIME_UNIT
         parts = [observations, observations**2, *(times**power for power in (1, 2, 3, 0))]
         features = tl.clear_padding(jnp.concatenate(parts, axis=-1), rows.mask)

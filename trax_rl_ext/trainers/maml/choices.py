@@ -58,14 +58,17 @@ def idle_settings(trainer: "MAMLTrainer") -> list[tuple[str, list[str]]]:
     inner, outer, baseline = trainer.inner_step, trainer.outer_step, trainer.baseline
     of_trust_region = [field.name for field in dataclasses.fields(TrustRegionSettings)]
     cases = [
-        (inner != "ppo", "unless inner_step is 'ppo'", ["inner_n_passes", "inner_batch_size"]),
+        (
+            inner != "ppo",
+            "unless inner_step is 'ppo'",
+            ["inner_n_passes", "inner_n_batches", "inner_epsilon"],
+        ),
         (
             inner != "natural",
             "unless inner_step is 'natural'",
             ["inner_cg_iterations", "inner_cg_damping"],
         ),
-        ("ppo" not in (inner, outer), "unless inner_step or outer_step is 'ppo'", ["epsilon"]),
-        (outer != "ppo", "unless outer_step is 'ppo'", ["kl_coeff"]),
+        (outer != "ppo", "unless outer_step is 'ppo'", ["epsilon", "kl_coeff"]),
         (outer != "trpo", "unless outer_step is 'trpo'", of_trust_region),
         (
             outer == "trpo" and not trainer.extra_losses,

@@ -13,7 +13,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size
 from trax_rl_ext.engine import meta
 from trax_rl_ext.engine.natural_gradient import NaturalGradient
-from trax_rl_ext.engine.objective import Batch, Context, Derivations
+from trax_rl_ext.engine.objective import Batch, Derivations
 from trax_rl_ext.policy import blank_observation
 from trax_rl_ext.trainers import fields, targets, value_terms
 from trax_rl_ext.trainers.maml.baselines import LinearBaseline
@@ -36,12 +36,12 @@ class AdaptationSettings:
     inner_entropy_coeff: NonNegative = 0.0
     inner_n_passes: Size = 2
     """Of an inner PPO step, over its episodes."""
-    inner_batch_size: Size | None = 10
-    """Episodes in each of that step's batches; None means all."""
+    inner_n_batches: Size = 2
+    """Into how many batches of whole episodes each pass is divided."""
+    inner_epsilon: Positive = 0.2
+    """That step's clip range."""
     inner_cg_iterations: Size = 20
     inner_cg_damping: Positive = 0.01
-    epsilon: Positive = 0.2
-    """PPO's clip range, inner and outer."""
 
     baseline: Literal["linear", "critic", "value_head", "adapted_critic"] = "linear"
     value_inner_step_size: Positive = 0.01
@@ -123,14 +123,10 @@ class InnerLoop:
 
     def blank_variables(self) -> tl.Variables:
         """Returns the signature of the variables at `paths`."""
-
-        def init(key: jax.Array) -> tl.Variables:
-            observations = blank_observation(self._observation_space)
-            variables = self.actor.init(key, observations)
-            batch = self._prepare(variables, self.actor.blank_rows(variables, observations, 1))
-            return self.policy_step.init(Context(variables, batch, key))
-
-        return jax.eval_shape(init, jax.random.PRNGKey(0))
+        init = functools.partial(self.in_use.init, self.actor)
+        return jax.eval_shape(
+            init, jax.random.PRNGKey(0), blank_observation(self._observation_space)
+        )
 
     def policy_term(self, tag: str, form: tl.Layer, entropy_coeff: float) -> engine.Term:
         """Returns the policy's loss, given one on (log_probs, advantages, old_log_probs, mask)."""
@@ -172,7 +168,7 @@ class InnerLoop:
         estimator = advantages.gae(self.gamma, 1, settings.gae_lambda)
         batch = targets.with_targets(episodes, windows, estimator)
         if settings.averaging == "per_episode":  # A mask is also each step's weight in a mean.
-            batch["mask"] /= jnp.maximum(batch["mask"].sum(axis=1, keepdims=True), 1)
+            batch["mask"] = episodes.mask / jnp.maximum(episodes.mask.sum(axis=1, keepdims=True), 1)
         batch["normalized_advantages"] = tl.masked_normalize(
             batch["advantages"], batch["mask"], settings.advantage_normalization_epsilon
         )
@@ -182,7 +178,7 @@ class InnerLoop:
     @property
     def _inner_form(self) -> tl.Layer:
         if self.settings.inner_step == "ppo":
-            return losses.PPOLoss(self.settings.epsilon)
+            return losses.PPOLoss(self.settings.inner_epsilon)
         return (
             losses.A2CLoss() if self.settings.inner_step == "log_prob" else losses.SurrogateLoss()
         )
@@ -200,8 +196,8 @@ class InnerLoop:
         size = settings.inner_step_size or _STEP_SIZES[settings.inner_step]
         step = meta.InnerStep("inner", networks, objective, (size, size))
         if settings.inner_step == "ppo":
-            passes, batch_size = settings.inner_n_passes, settings.inner_batch_size
-            return dataclasses.replace(step, n_passes=passes, batch_size=batch_size)
+            n_passes, n_batches = settings.inner_n_passes, settings.inner_n_batches
+            return dataclasses.replace(step, n_passes=n_passes, n_batches=n_batches)
         if settings.inner_step == "natural":
             solver = settings.inner_cg_damping, settings.inner_cg_iterations
             natural = NaturalGradient(self.actor.distribution, *solver)
@@ -215,4 +211,5 @@ class InnerLoop:
         return meta.InnerStep("inner_value", networks, objective, (size, size))
 
     def _adaptation(self, policy_step: meta.InnerStep) -> meta.Adaptation:
-        return meta.Adaptation(self._prepare, [policy_step, *filter(None, [self.value_step])])
+        steps = [policy_step, *filter(None, [self.value_step])]
+        return meta.Adaptation(self._prepare, steps, self.actor.followers)

@@ -32,8 +32,10 @@ class OuterSettings(TrustRegionSettings):
     first_order: Flag = False
     """Whether the inner steps' changes count as constants (FOMAML)."""
     entropy_coeff: NonNegative = 0.0
+    epsilon: Positive = 0.2
+    """Outer PPO's clip range."""
     kl_coeff: NonNegative = 5e-4
-    """The weight of outer PPO's ⟨KL(π_old ‖ π)⟩."""
+    """The weight of its ⟨KL(π_old ‖ π)⟩."""
     dominance_temperature: Positive = 1.0
     """The lead over other initialisations, in return, at which a task's weight is sigmoid(1)."""
 
@@ -73,7 +75,7 @@ class OuterLoop:
         distribution, is_ppo = inner.actor.distribution, settings.outer_step == "ppo"
         form = {
             "trpo": losses.SurrogateLoss(),
-            "ppo": losses.PPOLoss(inner.settings.epsilon),
+            "ppo": losses.PPOLoss(settings.epsilon),
             "a2c": losses.A2CLoss(),
         }[settings.outer_step]
         terms = {"policy_loss": inner.policy_term("policy_loss", form, settings.entropy_coeff)}
@@ -108,7 +110,7 @@ class OuterLoop:
             "advantage_std": Reading(["advantages", "mask"], losses.AdvantageStd()),
         }
         if self.settings.outer_step == "ppo":
-            clipped = losses.ClipFraction(inner.settings.epsilon)
+            clipped = losses.ClipFraction(self.settings.epsilon)
             metrics["clip_fraction"] = Reading(["log_probs", "old_log_probs", "mask"], clipped)
         if inner.settings.baseline == "linear":
             metrics["value_loss"] = inner.value_term("value_loss")
