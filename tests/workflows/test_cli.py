@@ -10,6 +10,7 @@ import gin
 import pytest
 
 import trax_rl_ext as rl
+from benchmarks import adaptation
 from tests.trainers import catalog
 from tests.trainers.catalog import summary
 from trax_rl_ext import cli, workflows
@@ -183,6 +184,11 @@ def test_list_has_a_line_for_each_shipped_config(capsys):
 
 @pytest.mark.parametrize("name", workflows.shipped_configs())
 def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
+    if low := adaptation.LOW_LEVELS.get(name):
+        assert cli.main(["check", f"--config_file={name}"]) == 1
+        assert f"train --config_file={low} --output_dir=runs/{low}" in capsys.readouterr().err
+        flags = [f"--config_file={low}", "--config=train_rl.n_epochs = 1"]
+        assert cli.main(["train", *flags, f"--output_dir=runs/{low}"]) == 0
     assert cli.main(["check", f"--config_file={name}"]) == 0
     notices = capsys.readouterr().err
     assert "no effect" not in notices
