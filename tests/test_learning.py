@@ -2,10 +2,11 @@
 
 import statistics
 
+import numpy as np
 import pytest
 
 import trax_rl_ext as rl
-from benchmarks import returns
+from benchmarks import adaptation, returns
 from tests.trainers import catalog
 
 pytestmark = pytest.mark.slow
@@ -36,7 +37,13 @@ TARGETS = {
     "sampling_awr_cartpole": (475, 150_000),
     "sampling_awr_pendulum": (-250, 100_000),
     "td3_pendulum": (-175, 20_000),
+    "trpo_cartpole": (475, 150_000),
+    "trpo_pendulum": (-200, 500_000),
     "vpg_cartpole": (475, 500_000),
+}
+# The median return on held-out tasks, after each of these numbers of steps.
+ADAPTED_TARGETS = {name: {3: -12} for name in adaptation.CONFIGS if name.endswith("navigation")} | {
+    "maml_navigation": {1: -14, 3: -4}
 }
 
 
@@ -52,7 +59,15 @@ def test_a_shipped_config_reaches_its_return(config, backend):
     assert statistics.median(run.greedy_return for run in runs) >= least_return
 
 
-@catalog.for_each(catalog.TRAINERS)
+@pytest.mark.parametrize("config", ADAPTED_TARGETS)
+def test_a_meta_trained_policy_adapts_better_than_an_untrained_one(config, tmp_path):
+    runs = [adaptation.train_and_adapt(config, seed, tmp_path / str(seed)) for seed in SEEDS]
+    medians = np.median([run.trained for run in runs], axis=0)
+    assert all(medians[n_steps] >= least for n_steps, least in ADAPTED_TARGETS[config].items())
+    assert all(run.trained[-1] > run.untrained[-1] for run in runs)
+
+
+@catalog.for_each([cls for cls in catalog.TRAINERS if cls is not catalog.MAML])
 def test_defaults_learn_a_small_task(cls):
     env, budget, least_return = ("CartPole-v1", 200_000, 475)
     if cls in catalog.CONTINUOUS:

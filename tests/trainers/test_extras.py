@@ -20,7 +20,9 @@ def prefer_action_0(coefficient):
     return tl.Fn("Prefer0", lambda dist_inputs: coefficient * (dist_inputs @ jnp.array([-1, 1])))
 
 
-@catalog.for_each([*catalog.ON_STORED_ACTIONS, catalog.SAMPLING_AWR], quick=catalog.ALL_FAMILIES)
+@catalog.for_each(
+    [cls for cls in catalog.TRAINERS if cls not in catalog.REPLAY], quick=catalog.ALL_FAMILIES
+)
 def test_an_extra_loss_steers_the_policy_against_the_rewards(cls):
     trainer = make_small(
         cls,

@@ -32,7 +32,9 @@ def check_rooms(trainer, cls):
     },
 )
 def test_defaults_find_the_values_and_actions_of_the_rooms(cls, backend):
-    trainer = cls(probes.rooms_task(backend, catalog.choice(cls)))
+    # MAML's default baseline has no values to ask for.
+    settings = {"baseline": "critic", "n_trajectories_per_task": 5} if cls is catalog.MAML else {}
+    trainer = cls(probes.rooms_task(backend, catalog.choice(cls)), **settings)
     budget = 15_000 if cls in catalog.CONTINUOUS else 40_000
     check_rooms(catalog.train(trainer, None, n_interactions=budget), cls)
 
@@ -120,7 +122,7 @@ def recall_cases():
     quick = [(rl.trainers.PPOTrainer, tl.LRU), (catalog.DQN, tl.FFM), (SACTrainer, tl.GRU)]
     others = [cls for cls in catalog.TRAINERS if cls not in catalog.ALL_FAMILIES]
     with_all = itertools.product([rl.trainers.PPOTrainer, catalog.DQN], layers)
-    for case in dict.fromkeys([*paired, *zip(others, layers, strict=True), *with_all]):
+    for case in dict.fromkeys([*paired, *zip(others, itertools.cycle(layers)), *with_all]):
         marks = [] if case in quick else [pytest.mark.slow]
         yield pytest.param(*case, marks=marks, id="-".join(x.__name__ for x in case))
 
