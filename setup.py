@@ -18,6 +18,7 @@ setup(
     entry_points={"console_scripts": ["trax-rl = trax_rl_ext.cli:main"]},
     install_requires=[
         "absl-py>=2.1",
+        "filelock>=3.14",
         "gin-config>=0.5",
         "gymnasium>=1.2",
         "jax>=0.10",
@@ -36,6 +37,7 @@ setup(
         "dev": [
             "build",
             "gymnasium[box2d,mujoco]",
+            "hypothesis",
             "import-linter",
             "ipykernel",
             "matplotlib",

@@ -7,11 +7,8 @@ from gymnasium.spaces import (
     Box,
     Dict,
     Discrete,
-    Graph,
     MultiBinary,
     MultiDiscrete,
-    Sequence,
-    Text,
     Tuple,
 )
 
@@ -61,12 +58,11 @@ def test_wild_actions_become_elements_of_the_space(space):
     @jax.jit
     def act(inputs):
         actions = distribution.to_action(distribution.sample(inputs, rng=KEY))
-        return actions, spaces.action_to_element(space, actions)
+        return actions, spaces.action_parts(space, actions)
 
     actions, compiled = act(3 * normal(100, distribution.n_inputs))
     on_host = spaces.host_actions(space, actions)
-    assert on_host.dtype == space.dtype
-    assert all(space.contains(np.asarray(action)) for action in on_host)
+    assert all(action.dtype == space.dtype and space.contains(action) for action in on_host)
     assert len(np.unique(on_host, axis=0)) > 2
     np.testing.assert_allclose(compiled, on_host, rtol=1e-3)
 
@@ -82,12 +78,17 @@ def test_wild_actions_become_elements_of_the_space(space):
     ],
 )
 def test_actions_are_shifted_clipped_and_rounded(space, actions, expected):
-    assert spaces.host_actions(space, np.float32(actions)).tolist() == expected
+    assert np.array(spaces.host_actions(space, np.float32(actions))).tolist() == expected
+
+
+def test_a_policy_starts_within_a_bound_on_one_side():
+    distribution = trainable_distribution(ACTION_SPACES["one_sided_box"])
+    assert distribution.mode(np.zeros(4)).tolist() == pytest.approx([1.1, -4])
 
 
 def test_an_environment_cannot_change_the_stored_action():
     actions = np.zeros((1, 2))
-    assert not np.shares_memory(spaces.host_actions(Box(-1, 1, (2,), float), actions), actions)
+    assert not np.shares_memory(spaces.host_actions(Box(-1, 1, (2,), float), actions)[0], actions)
 
 
 @for_each(ALL_SPACES)
@@ -117,13 +118,6 @@ def test_an_unknown_description_asks_for_an_upgrade():
         spaces.rebuild_space({"type": "Hologram"})
 
 
-@for_each(ALL_SPACES)
-def test_stacked_observations_have_the_signature(space):
-    signature = spaces.observation_signature(space)
-    batch = spaces.stack_observations(space, [space.sample(), space.sample()])
-    assert (batch.shape, batch.dtype) == ((2, *signature.shape), signature.dtype)
-
-
 @pytest.mark.parametrize(
     ("name", "signature"),
     [
@@ -131,16 +125,11 @@ def test_stacked_observations_have_the_signature(space):
         ("float64_box", ShapeDtype((2,), np.float32)),
         ("discrete_with_start", ShapeDtype((), np.int32)),
         ("unequal_choices", ShapeDtype((2, 2), np.int8)),
-        ("nested", ShapeDtype((5,), np.float32)),
+        ("empty_part", {0: ShapeDtype((0, 2)), 1: ShapeDtype((), np.int32)}),
     ],
 )
 def test_how_observations_are_stored(name, signature):
     assert spaces.observation_signature(ALL_SPACES[name]) == signature
-
-
-def test_nested_observations_are_flattened_in_the_order_of_the_space():
-    observation = {"a": np.array([1]), "z": (6, np.array([[3, 4]]))}
-    assert spaces.stack_observations(NESTED, [observation]).tolist() == [[0, 1, 3, 4, 1]]
 
 
 @pytest.mark.parametrize(
@@ -149,6 +138,7 @@ def test_nested_observations_are_flattened_in_the_order_of_the_space():
         (Box(0, 1, (2,)), (np.zeros(2), {}), r"env.reset\(\) returns \(observation, info\)"),
         (Box(0, 1, (2,)), np.zeros((1, 2)), r"but has shape \(1, 2\)"),
         (NESTED, {"a": np.array([1])}, "must be an element of Dict"),
+        (Box(0, 1, (2,)), [0, np.nan], "but is nan"),
         (Discrete(3, start=1), 0, "but is 0"),
         (Discrete(3, start=1), 4, "but is 4"),
         (MultiDiscrete([5, 2]), [3, 3], "but is 3"),
@@ -157,13 +147,3 @@ def test_nested_observations_are_flattened_in_the_order_of_the_space():
 def test_a_wrong_observation_is_refused(space, observation, message):
     with pytest.raises(UsageError, match=message):
         spaces.stack_observations(space, [observation])
-
-
-@pytest.mark.parametrize(
-    "space", [Text(3), Sequence(Discrete(2)), Graph(Discrete(2), None), Dict(word=Text(3))], ids=str
-)
-def test_unsupported_spaces_are_refused_with_a_way_out(space):
-    with pytest.raises(UsageError, match=r"is not supported.*TransformObservation"):
-        spaces.check_spaces(space, Discrete(2))
-    with pytest.raises(UsageError, match=r"action space .* is not supported.*TransformAction"):
-        spaces.check_spaces(Discrete(2), space)

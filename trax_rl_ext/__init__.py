@@ -3,6 +3,8 @@
 Importing the package also makes its names known to gin.
 """
 
+import gin
+
 from trax_rl_ext import (
     advantages,
     distributions,
@@ -23,6 +25,9 @@ from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.workflows.loading import load_policy
 
 __version__ = "0.1.0"
+
+# Otherwise a notebook's cell that defines a configurable could run only once.
+gin.enter_interactive_mode()
 
 __all__ = [
     "RLTask",

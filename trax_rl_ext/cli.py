@@ -7,12 +7,14 @@ trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
 trax-rl list                                    show the shipped configs
 """
 
+import contextlib
 import logging
 import re
 import signal
 import sys
 from collections.abc import Sequence
 
+import jax
 from absl import flags
 
 from trax_rl_ext import workflows
@@ -44,12 +46,24 @@ def _run(arguments: list[str]) -> None:
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(__doc__, options.get_help(), sep="")
         return
-    match options(["trax-rl", *arguments])[1:]:
+    command = options(["trax-rl", *arguments])[1:]
+    with contextlib.ExitStack() as stack:
+        if options.disable_jit:
+            stack.enter_context(jax.disable_jit())
+        if options.jax_debug_nans:
+            stack.enter_context(jax.debug_nans(True))
+        _run_command(command, options)
+
+
+def _run_command(command: list[str], options: flags.FlagValues) -> None:
+    match command:
         case ["train"]:
             if not options.output_dir:
                 raise UsageError("train needs --output_dir=DIR, the folder to write the run to.")
             workflows.load_config(options.config_file, options.config)
-            workflows.train_seeds(options.output_dir, options.seed, options.n_seeds)
+            workflows.train_seeds(
+                options.output_dir, options.seed, options.n_seeds, options.allow_changes
+            )
         case ["check"]:
             workflows.load_config(options.config_file, options.config)
             print(workflows.check_config())
@@ -78,6 +92,12 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("output_dir", None, "The run folder.", options)
     flags.DEFINE_integer("seed", 0, "The first random seed.", flag_values=options)
     flags.DEFINE_integer("n_seeds", 1, "Above 1, seed K goes to DIR/seed_K.", flag_values=options)
+    for name, meaning in [
+        ("allow_changes", "Resume a run that had other settings."),
+        ("disable_jit", "Compile nothing, so that print and a debugger see values. It is slow."),
+        ("jax_debug_nans", "Stop with a traceback at the operation that makes a NaN."),
+    ]:
+        flags.DEFINE_boolean(name, False, meaning, options)
     return options
 
 

@@ -12,12 +12,14 @@ import jax.numpy as jnp
 
 from trax_rl_ext.checks import Count, NonNegative, Size, checked
 from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
 
 Schedule = Callable[[Any], Array]
 
 
 @gin.configurable
+@shipped
 @checked
 def constant(value: NonNegative) -> Schedule:
     """Always `value`."""
@@ -25,6 +27,7 @@ def constant(value: NonNegative) -> Schedule:
 
 
 @gin.configurable
+@shipped
 @checked
 def linear_decay(max_value: NonNegative, n_steps: Size, final_value: NonNegative = 0.0) -> Schedule:
     """Goes from `max_value` to `final_value` in `n_steps` steps, and stays there.
@@ -35,6 +38,7 @@ def linear_decay(max_value: NonNegative, n_steps: Size, final_value: NonNegative
 
 
 @gin.configurable
+@shipped
 @checked
 def warmup(n_warmup_steps: Count, max_value: NonNegative) -> Schedule:
     """Rises linearly from 0, and is `max_value` after step `n_warmup_steps`."""
@@ -42,6 +46,7 @@ def warmup(n_warmup_steps: Count, max_value: NonNegative) -> Schedule:
 
 
 @gin.configurable
+@shipped
 @checked
 def warmup_and_rsqrt_decay(n_warmup_steps: Count, max_value: NonNegative) -> Schedule:
     """Rises as `warmup` does, then falls with the inverse square root of the step."""
@@ -50,6 +55,7 @@ def warmup_and_rsqrt_decay(n_warmup_steps: Count, max_value: NonNegative) -> Sch
 
 
 @gin.configurable
+@shipped
 @checked
 def multifactor(
     factors: str = "constant * linear_warmup * rsqrt_decay",

@@ -15,12 +15,14 @@ import jax.numpy as jnp
 import optax
 
 from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, checked
+from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Tree
 
 _P = ParamSpec("_P")
 
 
 @gin.configurable
+@shipped
 class Optimizer:
     """Any Optax optimiser, given as a function of the learning rate, such as `optax.lion`."""
 
@@ -71,6 +73,7 @@ def _knowing_its_default_rate(make: Callable[_P, Optimizer]) -> Callable[_P, Opt
 
 
 @gin.configurable
+@shipped
 @checked
 @_knowing_its_default_rate
 def SGD(learning_rate: NonNegative = 0.01, clip_grad_norm: Positive | None = None) -> Optimizer:
@@ -79,6 +82,7 @@ def SGD(learning_rate: NonNegative = 0.01, clip_grad_norm: Positive | None = Non
 
 
 @gin.configurable
+@shipped
 @checked
 @_knowing_its_default_rate
 def Momentum(
@@ -98,6 +102,7 @@ def Momentum(
 
 
 @gin.configurable
+@shipped
 @checked
 @_knowing_its_default_rate
 def RMSProp(
@@ -116,6 +121,7 @@ def RMSProp(
 
 
 @gin.configurable
+@shipped
 @checked
 @_knowing_its_default_rate
 def Adam(

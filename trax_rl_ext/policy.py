@@ -1,17 +1,19 @@
 """A trained policy, apart from its trainer."""
 
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import shapes, spaces
+from trax_rl_ext import spaces
 from trax_rl_ext.checks import NonNegative, check
 from trax_rl_ext.engine import Actor
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack
+from trax_rl_ext.models import ForbidActions
 from trax_rl_ext.shapes import Tree
 
 NETWORK_NAME = "policy"
@@ -24,18 +26,19 @@ class TrainedPolicy:
         self,
         actor: Actor,
         variables: tl.Variables,
-        observation_space: spaces.Space,
+        observed_space: spaces.Space,
         action_space: spaces.Space,
     ) -> None:
         """The actor's network is `Serial(encoder, model)`, and then any layers the trainer adds."""
-        self.observation_space = observation_space
+        self.observed_space = observed_space
+        self.observation_space = spaces.unmasked(observed_space)
         self.action_space = action_space
         self.actor = actor
         # A copy, since further training uses the trainer's arrays up.
         self.variables = jax.device_put(
             jax.tree.map(np.array, variables_at(actor.paths, variables))
         )
-        self._memory = actor.blank_memory(variables, blank_observation(observation_space))
+        self._memory = actor.blank_memory(variables, spaces.blank_observations(observed_space, 1))
         self._random = np.random.default_rng()
         self._is_start = True
         noise = jax.eval_shape(lambda: actor.distribution.noise(jax.random.PRNGKey(0), (1,)))
@@ -45,7 +48,7 @@ class TrainedPolicy:
     def weights(self) -> Tree:
         """The model's weights, nested as its layers are. DQN's are (body, heads, exploration)."""
         network = self.actor.network
-        _, *parts = network.layer.sublayers
+        parts = [x for x in network.layer.sublayers[1:] if not isinstance(x, ForbidActions)]
         return from_stack([network.nested(self.variables, part)[0] for part in parts])
 
     def reset(self, seed: int | None = None) -> None:
@@ -54,9 +57,13 @@ class TrainedPolicy:
         if seed is not None:
             self._random = np.random.default_rng(seed)
 
-    def act(self, observation: Any, temperature: float = 0.0) -> Any:
-        """Returns the greedy action, or with `temperature` 1 a sample as drawn in training."""
-        observations = spaces.stack_observations(self.observation_space, [observation])
+    def act(self, observation: Any, temperature: float = 0.0, action_mask: Any = None) -> Any:
+        """Returns the greedy action, or with `temperature` 1 a sample as drawn in training.
+
+        It needs `action_mask` if the environment gave one beside the observation in training.
+        """
+        self._check_mask(is_given=action_mask is not None)
+        observations = spaces.stack_observations(self.observed_space, [observation], action_mask)
         noise = self._no_noise
         if check("temperature", temperature, NonNegative):
             key = self._random.integers(2**32, size=2, dtype=np.uint32)
@@ -72,13 +79,23 @@ class TrainedPolicy:
         """Returns the policy after adapting to a task, if it was meta-trained."""
         raise UsageError("Only a policy that MAMLTrainer trained can adapt to a task.")
 
+    def _check_mask(self, is_given: bool) -> None:
+        space = self.observed_space
+        if isinstance(space, spaces.Masked) and space.is_apart:
+            if not is_given:
+                warnings.warn(
+                    f"This policy was trained with the mask in {space.place}, and without it may "
+                    "take a forbidden action. Call act(observation, action_mask=...).",
+                    stacklevel=3,
+                )
+        elif is_given:
+            raise UsageError(
+                "This policy was not trained with a mask beside its observations. Leave "
+                "action_mask out."
+            )
+
 
 def variables_at(paths: frozenset[str], variables: tl.Variables) -> tl.Variables:
     """Returns only the weights and state of the layers with these paths."""
     weights, state = ({k: v for k, v in part.items() if k in paths} for part in variables[:2])
     return tl.Variables(weights, state, {})
-
-
-def blank_observation(space: spaces.Space) -> shapes.Array:
-    """Returns a batch of one observation of zeros."""
-    return shapes.zeros(spaces.observation_signature(space))[None]

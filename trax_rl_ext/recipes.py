@@ -104,6 +104,15 @@ def describe(obj: Any) -> Any:
     return encode(obj)
 
 
+def call_of(obj: Any) -> tuple[str, dict[str, Any]] | None:
+    """Returns the shipped builder that was asked for `obj`, and its arguments but the defaults."""
+    if not (made := getattr(obj, "_recipes", ())):
+        return None
+    builder, arguments = made[-1]
+    defaults = {k: v.default for k, v in inspect.signature(BUILDERS[builder]).parameters.items()}
+    return builder, {k: v for k, v in arguments.items() if repr(v) != repr(defaults[k])}
+
+
 def rebuild(description: Any) -> Any:
     """Returns a new object as described. Parts that were shared are shared again."""
     built: dict[int, Any] = {}

@@ -1,6 +1,6 @@
 """Signatures: the shape and dtype of arrays, without their values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -86,6 +86,16 @@ def assert_same_shape(array1: Any, array2: Any) -> None:
     assert_shape_equals(array1, array2.shape)
 
 
+def n_rows(tree: Tree) -> int:
+    """Returns the length of the first axis, which all arrays of the tree have in common."""
+    return len(jax.tree.leaves(tree)[0])
+
+
+def index(tree: Tree, indices: Any) -> Tree:
+    """Returns `array[indices]` of every array."""
+    return jax.tree.map(lambda array: array[indices], tree)
+
+
 def along_leading_axes(flags: Any, array: Any) -> Array:
     """Gives `flags` trailing axes of size 1, so that it broadcasts against `array`."""
     return jnp.reshape(flags, jnp.shape(flags) + (1,) * (jnp.ndim(array) - jnp.ndim(flags)))
@@ -96,6 +106,14 @@ def select(flags: Any, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(
         lambda a, b: jnp.where(along_leading_axes(flags, a), a, b), if_true, if_false
     )
+
+
+def when(flag: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """Applies `change` if `flag` is set.
+
+    As a loop it works in place, where `cond` would copy, and under `vmap` would run both branches.
+    """
+    return jax.lax.fori_loop(0, flag.astype(int), lambda _, tree: change(tree), tree)
 
 
 def _is_key(dtype: Any) -> bool:

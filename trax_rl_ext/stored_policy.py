@@ -10,11 +10,11 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import recipes, spaces
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.engine import Actor, HierarchicalActor
-from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models import build_layer
+from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.models import QHeads, build_layer
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy, blank_observation
-from trax_rl_ext.records.checkpoints import Arrays, fill
+from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy
+from trax_rl_ext.records.arrays import Arrays, fill
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.shapes import Tree
 
@@ -37,6 +37,7 @@ def describe_policy(
     }
     if isinstance(actor, HierarchicalActor):
         description["latent_space"] = spaces.describe_space(actor.latent_space)
+        description["low_level_space"] = spaces.describe_space(actor.low_level_space)
         description["low_level"] = _describe_actor(actor.low_level)
     return description
 
@@ -53,17 +54,23 @@ def _describe_actor(actor: Actor) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class StoredPolicy:
-    """The policy of a run's newest checkpoint. Rebuilding it runs no code from the folder."""
+    """The policy of a checkpoint. Rebuilding it runs no code from the folder."""
 
     output_dir: str | Path
     description: dict[str, Any]
     arrays: Arrays
 
     @classmethod
-    def read(cls, output_dir: str | Path) -> "StoredPolicy":
-        """Reads it from a run folder."""
-        facts, arrays = RunFolder(output_dir).checkpoints.load("policy")
-        return cls(output_dir, facts["policy"], arrays)
+    def read(cls, output_dir: str | Path, best: bool = False) -> "StoredPolicy":
+        """Reads the newest from a run folder, or the one with the best evaluation."""
+        folder = RunFolder(output_dir)
+        if best and folder.checkpoints.numbers() and not folder.best_policy.numbers():
+            raise RunFolderError(
+                f"The run in {output_dir} has not been evaluated, so it has no best policy. Leave "
+                "best out, or train with eval_every and with n_eval_episodes above 0."
+            )
+        _, facts, items = (folder.best_policy if best else folder.checkpoints).load("policy")
+        return cls(output_dir, facts["policy"], items["policy"])
 
     @property
     def both_spaces(self) -> tuple[spaces.Space, spaces.Space]:
@@ -99,6 +106,7 @@ class StoredPolicy:
             network,
             distribution,
             low_level=low_level.actor if low_level else self._low_level(),
+            low_level_space=spaces.rebuild_space(stored["low_level_space"]),
             observation_space=self.both_spaces[0],
             latent_space=spaces.rebuild_space(stored["latent_space"]),
         )
@@ -112,7 +120,7 @@ class StoredPolicy:
     ) -> TrainedPolicy:
         """Returns a policy that was not meta-trained."""
         actor, both_spaces = self.actor(tl.Paths(), model, distribution), self.both_spaces
-        observations = blank_observation(both_spaces[0])
+        observations = spaces.blank_observations(both_spaces[0], 1)
         template = jax.eval_shape(actor.init, jax.random.PRNGKey(0), observations)
         return TrainedPolicy(actor, self.filled(template), *both_spaces)
 
@@ -129,7 +137,8 @@ def _network(
 ) -> tl.Network:
     top = recipes.rebuild(stored["top"])
     # With the head on top, the model is only a body, and has no use for the distribution.
-    arguments = {} if top else {"policy_distribution": distribution}
+    is_body = any(isinstance(layer, QHeads) for layer in top)
+    arguments = {} if is_body else {"policy_distribution": distribution}
     layer = build_layer("model", model, **arguments)
     return tl.Network(
         tl.Serial(recipes.rebuild(stored["encoder"]), layer, top), NETWORK_NAME, paths

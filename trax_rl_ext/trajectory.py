@@ -14,7 +14,7 @@ class Trajectory(NamedTuple):
     A row may hold several episodes end to end. Padding only follows a row's last real step.
     """
 
-    observations: Array
+    observations: Tree
     actions: Array
     """As the policy drew them, before any clipping or squashing."""
     rewards: Array
@@ -22,7 +22,7 @@ class Trajectory(NamedTuple):
     """The episode reached a final state, whose value is zero."""
     truncated: Array
     """The episode was cut short, so the value of `next_observations` still counts."""
-    next_observations: Array
+    next_observations: Tree
     """The true successors, never the observation after a reset."""
     mask: Array
     """True for real steps, false for padding."""
@@ -32,6 +32,13 @@ class Trajectory(NamedTuple):
     """The output of the policy that acted."""
     memory: Tree
     """What the networks remembered before each step; empty for feed-forward ones."""
+    own_rewards: Tree = ()
+    """Those of the environment beneath the task's wrappers, if it has any. They are only logged."""
+
+    @property
+    def logged_rewards(self) -> Array:
+        """The environment's own rewards."""
+        return self.rewards if isinstance(self.own_rewards, tuple) else self.own_rewards
 
     @property
     def dones(self) -> Array:

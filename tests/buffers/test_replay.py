@@ -27,8 +27,8 @@ class Step(NamedTuple):
 class World:
     """Episodes that terminate, are truncated or are abandoned, in epochs that may be padded."""
 
-    def __init__(self):
-        self.random = np.random.default_rng(0)
+    def __init__(self, seed=0, ending_rate=0.12):
+        self.random, self.ending_rate = np.random.default_rng(seed), ending_rate
         self.numbers = itertools.count(1)
         self.rows = [[] for _ in range(N_ENVS)]
         self.steps = {}
@@ -61,7 +61,7 @@ class World:
             episodes.append([])
         episode = episodes[-1]
         observation = episode[-1].successor if episode else next(self.numbers)
-        endings = self.random.random(2) < 0.12
+        endings = self.random.random(2) < self.ending_rate
         step = Step(episode, len(episode), observation, next(self.numbers), *endings)
         episode.append(step)
         self.steps[observation] = step

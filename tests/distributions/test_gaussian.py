@@ -42,12 +42,12 @@ HEADS = {
     "fit_only_where_bounded": (
         {"fit_to_bounds": True, "bounds": (LOW, [5, np.inf])},
         2,
-        lambda m, x: (m * [3, 1] + [2, 0], np.array([3, 1])),
+        lambda m, x: (m * [3, 1] + [2, 3], np.array([3, 1])),
     ),
     "fit_to_no_range_or_the_widest": (
         {"fit_to_bounds": True, "bounds": ([4, -3.4e38], [4, 3.4e38])},
         2,
-        lambda m, x: (m, 1),
+        lambda m, x: (np.add(m, [4, 0]), 1),
     ),
 }
 

@@ -27,10 +27,7 @@ def play(env, seed):
 
 
 FAULTS = {
-    "nested_observations": (
-        {"observation_space": Dict(x=Discrete(2))},
-        "must be a Box, Discrete, Multi",
-    ),
+    "array_for_a_nest": ({"observation_space": Dict(x=Discrete(2))}, "an element of Dict"),
     "unsupported_actions": ({"action_space": Text(2)}, "action space Text"),
     "no_steps": ({"max_steps": 0}, "Walk.max_steps must be a whole number of at least 1, or None"),
     "reset_without_state": ({"reset": lambda key: X}, r"must return \(state, observation\)"),

@@ -38,7 +38,7 @@ def real_steps(stage):
     """Returns episodes as [task][episode], without padding."""
     return [
         [
-            Trajectory(*(x[task, row, : mask.sum()] for x in stage[:-1]), memory={})
+            Trajectory(*(x[task, row, : mask.sum()] for x in stage[:-2]), memory={})
             for row, mask in enumerate(masks)
         ]
         for task, masks in enumerate(stage.mask)
@@ -52,10 +52,10 @@ class Fixed:
         trainer = samples.make(samples.wander_task(), **COMMON | settings)
         played = []
         trainer._driver._compiled_learn = lambda state, own, _: (played.extend(own), 0)
-        trainer._driver.advance(trainer._run.state, 1, 1)
+        trainer._driver.advance(trainer._standing.state, 1, 1)
         stages, self._state = jax.tree.map(
             lambda x: np.array(x, float if x.dtype == np.float32 else None),
-            (played, trainer._run.state),
+            (played, trainer._standing.state),
         )
         assert stages[0].terminated.any()
         assert stages[0].truncated.any()
@@ -88,8 +88,10 @@ class Fixed:
     def finite_differences(self, term):
         size = len(self.start)
         points = self.start[None] + 1e-6 * np.vstack([np.eye(size), -np.eye(size), np.zeros(size)])
-        values = jax.jit(jax.vmap(lambda x: self.slow.over_tasks(term, self.unravel(x))))(points)
-        values = np.array(values)
+        # In turn, since jaxlib hangs on several batched solves at once.
+        values = np.array(
+            jax.lax.map(lambda x: self.slow.over_tasks(term, self.unravel(x)), points)
+        )
         return values[-1], (values[:size] - values[size:-1]) / 2e-6
 
 

@@ -120,7 +120,7 @@ def test_an_inner_pass_takes_every_episode_once_whole_and_in_a_new_order():
 
 def test_dominance_weighs_by_a_sigmoid_that_neither_overflows_nor_vanishes():
     def weights(returns, best, temperature=1.0):
-        state = engine.TrainState(*[None] * 11, Initializations((), np.float32(best)))
+        state = engine.TrainState(*[None] * 12, Initializations((), np.float32(best)))
         return np.array(dominance_weights(state, np.float32(returns), temperature))
 
     expected = special.expit([-1.5, 0, 2])
@@ -180,7 +180,7 @@ def test_initialisations_take_turns_specialise_and_resume(tmp_path):
             "'natural': the Fisher matrix measures only the policy",
         ),
         ({"baseline": "value_head", "outer_step": "ppo", "body": None}, "a body before its last"),
-        ({"baseline": "critic", "body": tl.Dense(3)}, "Dense_3 is in the value update too"),
+        ({"baseline": "critic", "body": tl.Dense(3)}, "shares Dense_3 with the value update"),
         ({"n_trajectories_per_epoch": 8}, "Set all but one to None"),
         ({"save_eval_episodes": True, "n_eval_episodes": 0}, "there would be none to save"),
         ({"inner_step": "trpo"}, "inner_step must be one of 'log_prob'"),

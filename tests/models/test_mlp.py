@@ -82,7 +82,7 @@ def test_gin_names_activations_and_leaves_default_networks_to_their_own_bindings
     gin.parse_config(["MLP.layer_widths = [7]", "MLPValue.activation_fn = [@Elu, @Relu]"])
     assert names(models.MLP()) == "Flatten Dense_7"
     (body,) = models.MLPValue().sublayers[0].sublayers
-    assert names(body) == "Flatten Dense_64 LayerNorm Elu Dense_64 LayerNorm Relu"
+    assert names(body) == "Perception Dense_64 LayerNorm Elu Dense_64 LayerNorm Relu"
 
 
 def test_a_description_rebuilds_a_default_network():

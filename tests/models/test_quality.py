@@ -53,7 +53,7 @@ def test_actions_are_injected_after_the_body():
         (MultiDiscrete([[2, 3]]), [[1, 0]], [0, 1, 1, 0, 0]),
         (MultiBinary(2), [1, 0], [0, 1, 1, 0]),
         (Box(0, 4, ()), 3.0, [0.5]),
-        (Box(np.float32([0, 0, 2]), np.float32([4, np.inf, 6])), [9.0, 9.0, 3.0], [1, 9, -0.5]),
+        (Box(np.float32([0, 0, 2]), np.float32([4, np.inf, 6])), [9.0, 9.0, 3.0], [1, 8, -0.5]),
     ],
 )
 def test_a_critic_reads_actions_one_hot_or_clipped_and_scaled(space, action, expected):

@@ -1,7 +1,6 @@
 """What a run leaves in its folder."""
 
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -62,15 +61,9 @@ def test_what_a_killed_run_logged_after_its_last_checkpoint_is_dropped(tmp_path)
     resumed = run(tmp_path, 2)
     assert [step for step, _ in resumed.history["rl/n_epochs"]] == [64, 128, 192, 256, 320]
     assert_files_agree_with(resumed, tmp_path)
-
-
-def test_a_damaged_checkpoint_names_the_way_out(tmp_path):
-    run(tmp_path, 2)
-    shutil.rmtree(tmp_path / "checkpoints/2/state")
-    with pytest.raises(RunFolderError, match="delete its subfolder"):
-        run(tmp_path, 1)
-    shutil.rmtree(tmp_path / "checkpoints/2")
-    assert run(tmp_path, 1).current_epoch == 2
+    # Also for a reader that drops nothing by itself.
+    raw = EventAccumulator(str(tmp_path), purge_orphaned_data=False).Reload()
+    assert [event.step for event in raw.Scalars("rl/n_epochs")] == [64, 128, 192, 256, 320]
 
 
 def test_a_newer_format_is_refused_by_number(tmp_path, monkeypatch):

@@ -140,6 +140,14 @@ def test_a_body_with_memory_recalls_a_cue_also_when_it_is_loaded(cls, memory, tm
             "batch_size": 32,
             "train_steps_per_epoch": 4,
         }
+    if cls in (catalog.TRPO, catalog.MAML):
+        # A trust region step is as long on a small batch as on a large one, and only noisier.
+        del settings["lr_schedule"], settings["batch_size"], settings["train_steps_per_epoch"]
+        settings |= {"value_lr_schedule": rl.lr_schedules.linear_decay(0.01, 250)}
+        settings |= {"value_train_steps_per_epoch": 4, "value_batch_size": 32}
+    if cls is catalog.MAML:
+        del settings["max_slice_length"]
+        settings |= {"inner_step_size": 0.01, "scale_value_targets": False}
     if cls is catalog.SAMPLING_AWR:
         # The policy follows the critic alone, so it must not settle before that knows the cue.
         settings |= {

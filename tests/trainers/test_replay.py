@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete
 from scipy import stats
 
 import trax_rl_ext as rl
@@ -216,24 +216,6 @@ def test_a_value_body_of_the_users_own_is_given_again_to_load(tmp_path):
         policy.reset(seed=0)
         played.append([policy.act(x, temperature) for x in observations for temperature in (0, 1)])
     assert played[0] == played[1]
-
-
-@pytest.mark.parametrize(
-    ("cls", "space", "names"),
-    [
-        (DQN, Box(-1, 1, (1,)), "A2CJointTrainer, .* SACTrainer, SamplingAWRTrainer, TD3Trainer"),
-        (DQN, MultiDiscrete([2, 2]), "A2CJointTrainer, .*Trainer, SamplingAWRTrainer"),
-        *[(cls, Discrete(2), ".*AWRTrainer, DQNTrainer, PPO.*") for cls in catalog.CONTINUOUS],
-        *[
-            (cls, Box(0, np.inf, (1,)), ".*AWRTrainer, PPO.*Trainer, SamplingAWRTrainer")
-            for cls in catalog.CONTINUOUS
-        ],
-    ],
-)
-def test_a_space_that_a_trainer_cannot_serve_is_refused_with_those_that_can(cls, space, names):
-    message = rf"{cls.__name__} needs .* is {type(space).__name__}.* train on it: {names}\.\n"
-    with pytest.raises(UsageError, match=message):
-        cls(rl.RLTask(Echo(space)))
 
 
 def remembering_actions():

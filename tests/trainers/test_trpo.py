@@ -56,5 +56,5 @@ def test_nothing_but_the_trust_region_may_move_the_policy():
         {"policy_model": policy, "value_model": functools.partial(rl.models.Value, body=body)},
         {"policy_model": policy, "extra_losses": {"value/reusing": reusing}},
     ]:
-        with pytest.raises(UsageError, match=r"Dense_\d+ is in the value update too.*bound"):
+        with pytest.raises(UsageError, match=r"shares .*Dense_\d+.* the value update.*bound"):
             TRPO(rl.RLTask("CartPole-v1"), **settings)

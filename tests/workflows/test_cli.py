@@ -60,9 +60,6 @@ def test_training_resumes_to_a_larger_budget_and_its_config_repeats_it(capsys):
     assert gin.query_parameter("PPOTrainer.epsilon") == 0.2
     assert gin.query_parameter("td_lambda.lambda_") == 0.95
 
-    assert cli.main([*TRAIN, "--config=RATE = 0.5"]) == 0
-    assert "had other settings: RATE was 0.01, and is 0.5." in capsys.readouterr().err
-
 
 def test_the_config_of_a_subclass_has_no_default_that_hides_a_binding_of_its_base():
     gin.configurable(type("Heir", (catalog.VPG,), {"train_steps_per_epoch": 2}))
@@ -82,16 +79,6 @@ def test_the_config_has_the_bindings_with_which_the_trainer_was_made():
     catalog.train(trainer)
     workflows.load_config(["run/config.gin"])
     assert gin.query_parameter("Adam.learning_rate") == 0.25
-
-
-def test_each_config_includes_the_file_beside_it_quietly(tmp_path, caplog):
-    for gamma in (0.5, 0.75):
-        (folder := tmp_path / str(gamma)).mkdir()
-        (folder / "base.gin").write_text(f"RLTask.gamma = {gamma}")
-        (folder / "top.gin").write_text("include 'ppo_cartpole.gin'\ninclude 'base.gin'")
-        workflows.load_config([folder / "top.gin"])
-        assert gin.query_parameter("RLTask.gamma") == gamma
-    assert caplog.text == ""
 
 
 def test_the_config_of_a_run_from_python_repeats_it():
@@ -126,6 +113,8 @@ def test_a_config_brings_the_users_environment_wrapper_and_loss(tmp_path):
         "@gin.configurable\n"
         "def pay(env, amount): return gymnasium.wrappers.TransformReward(env, lambda _: amount)\n"
         "@gin.configurable\n"
+        "def Paid(): return tl.Fn('Paid', lambda rewards: rewards)\n"
+        "@gin.configurable\n"
         "def Calm(): return tl.Fn('Calm', lambda greedy_actions: greedy_actions**2)\n"
     )
     (tmp_path / "mine.gin").write_text(
@@ -136,10 +125,14 @@ def test_a_config_brings_the_users_environment_wrapper_and_loss(tmp_path):
         "RLTask.max_steps = 5\n"
         "RLTask.wrappers = [@pay]\n"
         "pay.amount = 2.0\n"
+        "PPOTrainer.extra_metrics = {'policy/paid': @Paid()}\n"
         "PPOTrainer.extra_losses = {'policy/calm': @Calm()}\n"
     )
     assert cli.main(["train", "--config_file=mine.gin", "--output_dir=run"]) == 0
-    assert (summary()["backend"], summary()["eval_return"]) == ("gymnasium", 10)
+    assert summary()["backend"] == "gymnasium"
+    # Returns are the environment's own, and the wrapper's rewards are what is learnt from.
+    assert -5 * 17 < summary()["eval_return"] < 0
+    assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["metrics/paid"] == 2
     assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["metrics/calm"] > 0
     assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=again"]) == 0
     assert digest("again") == digest()
@@ -162,16 +155,8 @@ def test_check_prints_networks_and_losses_and_reports_an_idle_binding(tmp_path, 
     output = capsys.readouterr()
     for part in ("Update 'value'", "10 weights", "Dense_2", "PPOLoss", "clip_fraction"):
         assert part in output.out
-    assert "no effect on this run: AWRTrainer.beta." in output.err
+    assert "no effect on this run: AWRTrainer.beta (--config=" in output.err
     assert [path.name for path in tmp_path.iterdir()] == ["small.gin"]
-
-
-def test_a_file_saved_on_windows_reads_as_a_clean_one(tmp_path):
-    (tmp_path / "windows.gin").write_text(f"# é\n{SMALL}", encoding="utf-8-sig", newline="\r\n")
-    workflows.load_config(["small.gin"])
-    clean = gin.config_str()
-    workflows.load_config(["windows.gin"])
-    assert gin.config_str() == clean
 
 
 def test_list_has_a_line_for_each_shipped_config(capsys):

@@ -69,9 +69,9 @@ class Replay(abc.ABC):
             has_ended |= is_counted & later(slots.terminated, i)
             is_counted &= ~has_ended & later(is_step, i + 1)
 
-        def observations(offsets: Array | int) -> Array:
+        def observations(offsets: Array | int) -> Tree:
             at = (rows[:, :n_kept], places[:, :n_kept] + offsets)
-            return contents.read(contents.slots.observations, *at)
+            return jax.tree.map(lambda x: contents.read(x, *at), contents.slots.observations)
 
         kept = jax.tree.map(lambda column: column[:, :n_kept], slots)
         if self.has_history:

@@ -13,14 +13,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
 
 class Slots(NamedTuple):
     """Where a slot is no step, only its observation and its rank mean anything."""
 
-    observations: Array
+    observations: Tree
     actions: Array
     rewards: Array
     terminated: Array

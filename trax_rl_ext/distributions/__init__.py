@@ -1,20 +1,25 @@
 """Distributions over actions, parametrised by the last axis of a network's output."""
 
 from trax_rl_ext.distributions.base import Distribution, LogLoss
-from trax_rl_ext.distributions.categorical import Categorical
+from trax_rl_ext.distributions.categorical import FORBIDDEN, Categorical, JointChoice, is_allowed
 from trax_rl_ext.distributions.for_spaces import (
     create_distribution,
     squashed_distribution,
     trainable_distribution,
 )
 from trax_rl_ext.distributions.gaussian import Gaussian
+from trax_rl_ext.distributions.mixed import Mixed
 
 __all__ = [
+    "FORBIDDEN",
     "Categorical",
     "Distribution",
     "Gaussian",
+    "JointChoice",
     "LogLoss",
+    "Mixed",
     "create_distribution",
+    "is_allowed",
     "squashed_distribution",
     "trainable_distribution",
 ]

@@ -4,6 +4,7 @@ import abc
 import random
 
 import jax
+import numpy as np
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
@@ -50,11 +51,18 @@ class Distribution(abc.ABC):
     def kl(self, inputs: Array, other_inputs: Array) -> Array:
         """Returns KL(the distribution at `inputs` ‖ that at `other_inputs`)."""
 
-    def uniform_with(self, noise: Array) -> Array:
-        """Returns points whose actions are spread evenly, for the warm-up of replay trainers."""
+    def uniform_with(self, inputs: Array, noise: Array) -> Array:
+        """Returns points spread evenly over the allowed actions, for a replay trainer's warm-up."""
         raise UsageError(
-            f"{type(self).__name__} cannot act at random. Define its uniform_with(noise), or set "
-            "n_warmup_interactions = 0."
+            f"{type(self).__name__} cannot act at random. Define its uniform_with(inputs, noise), "
+            "or set n_warmup_interactions = 0."
+        )
+
+    def flags_of_logits(self) -> np.ndarray:
+        """Returns for each of the first inputs a row of the entries of an action mask it needs."""
+        raise UsageError(
+            f"{type(self).__name__} cannot honour an action mask. Define its flags_of_logits(), or "
+            "set RLTask.use_action_mask = False."
         )
 
     def to_action(self, point: Array) -> Array:

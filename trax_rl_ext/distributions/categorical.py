@@ -14,6 +14,13 @@ from trax_rl_ext.shapes import Array
 
 # Finite, unlike -inf, so that an impossible category adds exactly 0 to entropy and gradients.
 _IMPOSSIBLE = -1e30
+FORBIDDEN = -1e9
+"""The logit of an action that a mask forbids. Its chance is exactly 0, and its square finite."""
+
+
+def is_allowed(logits: Array) -> Array:
+    """Returns which logits no action mask has replaced."""
+    return logits != FORBIDDEN
 
 
 @shipped
@@ -45,10 +52,11 @@ class Categorical(Distribution):
     def sample_with(self, inputs: Array, noise: Array) -> Array:
         return jnp.argmax(self._logits(inputs) + noise, axis=-1)
 
-    def uniform_with(self, noise: Array) -> Array:
-        return self.sample_with(
-            jnp.zeros((*noise.shape[: -len(self.shape) - 1], self.n_inputs)), noise
-        )
+    def uniform_with(self, inputs: Array, noise: Array) -> Array:
+        return self.sample_with(jnp.where(is_allowed(inputs), 0, inputs), noise)
+
+    def flags_of_logits(self) -> np.ndarray:
+        return (np.cumsum(self._is_possible) - 1)[:, None]
 
     def mode(self, inputs: Array) -> Array:
         return jnp.argmax(self._logits(inputs), axis=-1)
@@ -78,3 +86,30 @@ class Categorical(Distribution):
 
     def _total(self, terms: Array) -> Array:
         return jnp.sum(terms, axis=range(-len(self.shape) - 1, 0))
+
+
+@shipped
+class JointChoice(Categorical):
+    """One choice among all combinations of several. A point is a combination's number.
+
+    Args:
+        sizes: how many options each of those has.
+        action_shape: in which an action holds them.
+    """
+
+    def __init__(self, sizes: Sequence[int], action_shape: Sequence[int]) -> None:
+        super().__init__(math.prod(sizes))
+        self._sizes, self._action_shape = tuple(sizes), tuple(action_shape)
+
+    def to_action(self, point: Array) -> Array:
+        choices = jnp.stack(jnp.unravel_index(point, self._sizes), axis=-1)
+        return choices.reshape(*point.shape, *self._action_shape)
+
+    def to_point(self, action: Array) -> Array:
+        """Undoes `to_action`."""
+        choices = action.reshape(*action.shape[: action.ndim - len(self._action_shape)], -1)
+        return jnp.ravel_multi_index(jnp.unstack(choices, axis=-1), self._sizes, mode="clip")
+
+    def flags_of_logits(self) -> np.ndarray:
+        combinations = np.indices(self._sizes).reshape(len(self._sizes), -1).T
+        return combinations + np.cumsum(self._sizes) - self._sizes

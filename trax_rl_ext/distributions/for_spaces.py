@@ -8,13 +8,19 @@ from gymnasium import spaces
 from trax_rl_ext.distributions.base import Distribution
 from trax_rl_ext.distributions.categorical import Categorical
 from trax_rl_ext.distributions.gaussian import Gaussian
+from trax_rl_ext.distributions.mixed import Mixed
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.spaces import Space
+from trax_rl_ext.spaces import Space, flat_space
 
 
 @gin.configurable(denylist=["space"])
 def create_distribution(space: Space, **gaussian_options: Any) -> Distribution:
-    """Returns a `Categorical`, or for a Box a `Gaussian` with the given options."""
+    """Returns a `Categorical`, for a Box a `Gaussian` with the given options, or both `Mixed`."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        flat = flat_space(space)
+        if isinstance(flat, spaces.Tuple):
+            return Mixed(*(create_distribution(part, **gaussian_options) for part in flat))
+        space = flat
     if isinstance(space, spaces.Box):
         return Gaussian(space.shape, bounds=(space.low, space.high), **gaussian_options)
     if isinstance(space, spaces.Discrete):
@@ -24,7 +30,8 @@ def create_distribution(space: Space, **gaussian_options: Any) -> Distribution:
     if isinstance(space, spaces.MultiBinary):
         return Categorical(2, space.shape)
     raise UsageError(
-        f"There is no distribution over {space}. Use Box, Discrete, MultiDiscrete or MultiBinary."
+        f"There is no distribution over {space}. Use Box, Discrete, MultiDiscrete, MultiBinary, or "
+        "a Tuple or Dict of those."
     )
 
 

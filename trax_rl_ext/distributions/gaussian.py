@@ -107,7 +107,7 @@ class Gaussian(Distribution):
         mean, log_std = self.mean_and_log_std(inputs)
         return mean + jnp.exp(log_std) * noise
 
-    def uniform_with(self, noise: Array) -> Array:
+    def uniform_with(self, inputs: Array, noise: Array) -> Array:
         fractions = jnp.clip(jax.lax.erf(noise / math.sqrt(2)), -_ALMOST_1, _ALMOST_1)
         return jnp.arctanh(fractions) if self._squash else self._stretch(fractions)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from trax_rl_ext import layers as tl
@@ -47,29 +48,29 @@ class Actor:
         """Those of the variables that choosing an action needs."""
         return self.network.paths
 
-    def init(self, key: Array, observations: Array) -> tl.Variables:
+    def init(self, key: Array, observations: Tree) -> tl.Variables:
         """Returns new weights and state, for observations like these, [B, ...]."""
         variables = tl.Variables({}, {}, {})
-        steps = _one_step(jnp.ones(len(observations), bool))
+        steps = _one_step(jnp.ones(shapes.n_rows(observations), bool))
         for network in self.networks:
-            result = network.init(variables, observations[:, None], key, steps)
+            result = network.init(variables, _with_time(observations), key, steps)
             variables = result.variables._replace(memory={})
         return variables
 
-    def blank_memory(self, variables: tl.Variables, observations: Array) -> Tree:
+    def blank_memory(self, variables: tl.Variables, observations: Tree) -> Tree:
         """Returns memory of the right shape. Its values do not matter on an episode's start."""
 
         def memory() -> Tree:
-            starts = jnp.ones(len(observations), bool)
+            starts = jnp.ones(shapes.n_rows(observations), bool)
             return self._run(variables, {}, observations, starts)[1]
 
         return shapes.zeros(jax.eval_shape(memory))
 
-    def blank_rows(self, variables: tl.Variables, observations: Array, n_steps: int) -> Trajectory:
+    def blank_rows(self, variables: tl.Variables, observations: Tree, n_steps: int) -> Trajectory:
         """Returns `n_steps` steps of zeros, in a row for each observation."""
 
         def first_step() -> Trajectory:
-            flags = jnp.zeros(len(observations), bool)
+            flags = jnp.zeros(shapes.n_rows(observations), bool)
             memory = self.blank_memory(variables, observations)
             noise = self.distribution.noise(jax.random.PRNGKey(0), flags.shape)
             decision = self.act(variables, memory, observations, flags, noise)
@@ -95,7 +96,7 @@ class Actor:
         self,
         variables: tl.Variables,
         memory: Tree,
-        observations: Array,
+        observations: Tree,
         starts: Array,
         noise: Array,
         is_random: Array | None = None,
@@ -104,7 +105,9 @@ class Actor:
         dist_inputs, memory = self._run(variables, memory, observations, starts)
         points = self.distribution.sample_with(dist_inputs, noise)
         if is_random is not None:
-            points = jnp.where(is_random, self.distribution.uniform_with(noise), points)
+            points = jnp.where(
+                is_random, self.distribution.uniform_with(dist_inputs, noise), points
+            )
         return Decision(points, self.distribution.to_action(points), dist_inputs, memory)
 
     @functools.cached_property
@@ -118,10 +121,10 @@ class Actor:
         return jax.jit(self.distribution.noise, static_argnums=1)
 
     def _run(
-        self, variables: tl.Variables, memory: Tree, observations: Array, starts: Array
+        self, variables: tl.Variables, memory: Tree, observations: Tree, starts: Array
     ) -> tuple[Array, Tree]:
         variables = variables._replace(memory=memory)
-        inputs, steps = jnp.expand_dims(observations, 1), _one_step(starts)
+        inputs, steps = _with_time(observations), _one_step(starts)
         # Compilation drops a follower that has no memory, since nothing reads its output.
         results = [network.apply(variables, inputs, steps=steps) for network in self.networks]
         memory = {k: v for result in results for k, v in result.variables.memory.items()}
@@ -130,3 +133,7 @@ class Actor:
 
 def _one_step(starts: Array) -> tl.Steps:
     return tl.Steps(mask=jnp.ones((len(starts), 1), bool), starts=starts[:, None])
+
+
+def _with_time(observations: Tree) -> Tree:
+    return shapes.index(observations, np.s_[:, None])

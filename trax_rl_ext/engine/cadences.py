@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_rl_ext import shapes
 from trax_rl_ext.engine.state import TrainState
 from trax_rl_ext.engine.update import Batches, Update
 from trax_rl_ext.shapes import Array, Tree
@@ -40,18 +41,13 @@ def in_turns(updates: Sequence[Update], experience: Tree, state: TrainState) -> 
                 state = course.measured_step(state)
             else:
                 is_due = jnp.asarray(timetable)[state.epoch % len(timetable), turn]
-                state = when(is_due, course.measured_step, state)
+                state = shapes.when(is_due, course.measured_step, state)
         return state
 
     state = jax.lax.fori_loop(0, n_turns, take_turn, state)
     for course in courses:
         state = course.finish(state)
     return state
-
-
-def when(flag: Array, change: Callable[[TrainState], TrainState], state: TrainState) -> TrainState:
-    """Applies `change` if `flag` is set. A loop works in place, where `cond` would copy weights."""
-    return jax.lax.fori_loop(0, flag.astype(int), lambda _, state: change(state), state)
 
 
 def _timetable(n_steps: Fraction, n_turns: int) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 import abc
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext import spaces
 from trax_rl_ext.engine.host import HostRollout
 from trax_rl_ext.engine.learning import Learner
 from trax_rl_ext.engine.rollout import EpochShape, Rollout
@@ -17,6 +18,11 @@ from trax_rl_ext.shapes import Array
 
 # One call counts its interactions in 32 bits. The caller's total is a Python integer.
 _MOST_PER_CALL = 2**30
+
+
+def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles a function that uses up its first argument, unless a NaN would have it run again."""
+    return jax.jit(function, donate_argnums=() if jax.debug_nans.value else 0)
 
 
 class Driver(abc.ABC):
@@ -37,15 +43,15 @@ class Driver(abc.ABC):
     ) -> tuple[TrainState, int]:
         """Runs at least one epoch, and stops by the first boundary at or past either limit.
 
-        Returns the new state and the number of interactions. The old state is used up.
+        A fault stops it too. Returns the new state and the number of interactions.
+        The old state is used up.
         """
 
     def close(self) -> None:  # noqa: B027  # Only host environments need closing.
         """Releases the environments."""
 
     def _init(self, key: Array) -> TrainState:
-        observation = spaces.observation_signature(self._task.observation_space)
-        return self._learner.init(key, observation, self._shape)
+        return self._learner.init(key, self._task.observed_space, self._shape)
 
     def _orders(self, state: TrainState) -> tuple[Array, Array | None]:
         """Returns the next collection's key, and whether it acts at random."""
@@ -58,7 +64,7 @@ class CompiledDriver(Driver):
     def __init__(self, task: RLTask, learner: Learner, shape: EpochShape, env: JaxEnv) -> None:
         super().__init__(task, learner, shape)
         self._rollout = Rollout(env, task.max_steps, learner.actor, shape)
-        self._compiled_epochs = jax.jit(self._epochs, donate_argnums=0)
+        self._compiled_epochs = jit_in_place(self._epochs)
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
@@ -78,8 +84,11 @@ class CompiledDriver(Driver):
             state = self._learner.learn(state._replace(envs=envs), new)
             return state, counts + jnp.array([1, new.mask.sum()], jnp.int32)
 
-        start = (state, jnp.zeros(2, jnp.int32))
-        return jax.lax.while_loop(lambda carry: jnp.all(carry[1] < limits), epoch, start)
+        def goes_on(carry: tuple[TrainState, Array]) -> Array:
+            state, counts = carry
+            return jnp.all(counts < limits) & ~state.fault.is_found
+
+        return jax.lax.while_loop(goes_on, epoch, (state, jnp.zeros(2, jnp.int32)))
 
 
 class HostDriver(Driver):
@@ -87,7 +96,7 @@ class HostDriver(Driver):
 
     def __init__(self, task: RLTask, learner: Learner, shape: EpochShape) -> None:
         super().__init__(task, learner, shape)
-        self._learn = jax.jit(learner.learn, donate_argnums=0)
+        self._learn = jit_in_place(learner.learn)
         self._compiled_orders = jax.jit(self._orders)
 
     def advance(

@@ -36,7 +36,7 @@ def evaluate(
         for round_ in range(len(returns)):
             key = np.array([seed, round_])
             for step in rollout.play(variables, key, n_steps, True, temperature):
-                returns[round_] += step.rewards
+                returns[round_] += step.logged_rewards
                 has_ended[round_] |= step.dones
     finally:
         rollout.close()

@@ -9,16 +9,17 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import shapes
+from trax_rl_ext import shapes, spaces
 from trax_rl_ext.buffers import LastEpochs, Replay
 from trax_rl_ext.engine.acting import Actor
-from trax_rl_ext.engine.cadences import Cadence, in_phases, when
+from trax_rl_ext.engine.cadences import Cadence, in_phases
+from trax_rl_ext.engine.faults import Fault
 from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import Totals, TrainState, tally
 from trax_rl_ext.engine.update import Update
 from trax_rl_ext.lr_schedules import Schedule
-from trax_rl_ext.shapes import Array, ShapeDtype
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
 RETURN, LENGTH = "rl/avg_return", "rl/avg_episode_length"
@@ -45,9 +46,15 @@ class Learner:
         n_warmup = self.n_warmup_interactions
         return state.n_interactions < float(n_warmup) if n_warmup else None
 
-    def init(self, key: Array, observation: ShapeDtype, shape: EpochShape) -> TrainState:
+    def trained_weights(self, state: TrainState) -> Tree:
+        """Returns all that its updates train."""
+        return state.variables.weights
+
+    def init(self, key: Array, space: spaces.Space, shape: EpochShape) -> TrainState:
         """Returns the state before the first epoch. Tracing this checks every layer."""
         tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
+        observations = spaces.blank_observations(space, shape.n_envs)
+        suspects = [name for update in self.updates for name in update.suspects]
         state = TrainState(
             key=key,
             epoch=jnp.zeros((), jnp.int32),
@@ -59,8 +66,8 @@ class Learner:
             buffer=(),
             returns=ReturnTracker.empty(shape.n_envs),
             totals={tag: jnp.zeros(2) for tag in tags},
+            fault=Fault.none(observations, suspects),
         )
-        observations = shapes.zeros(observation.replace(shape=(shape.n_envs, *observation.shape)))
         variables = self._init_variables(state.key_for("weights"), observations)
         example = self.actor.blank_rows(variables, observations, shape.n_steps)
         state = state._replace(variables=variables, buffer=self.buffer.init(example))
@@ -74,15 +81,17 @@ class Learner:
         new = new.cleared()
         tracker, returns, lengths = state.returns.follow(new, self.gamma)
         totals = self._tally_episodes(state.totals, returns, lengths, new.dones)
+        fault = state.fault.checking_experience(new, lengths)
+        new = new._replace(own_rewards=())
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
         # The updates' loops carry the state, and need neither of its large parts.
-        light = state._replace(returns=tracker, totals=totals, buffer=(), envs=())
+        light = state._replace(returns=tracker, totals=totals, fault=fault, buffer=(), envs=())
         run_updates = functools.partial(self.cadence, self.updates, experience)
         is_warming_up = self.is_warming_up(state)
         light = (
             run_updates(light)
             if is_warming_up is None
-            else when(~is_warming_up, run_updates, light)
+            else shapes.when(~is_warming_up, run_updates, light)
         )
         # Only now, so that the policy which learns starts as exactly the one that acted.
         variables = self._absorb_statistics(light.variables, new)
@@ -91,7 +100,7 @@ class Learner:
         )
         return self._follow_schedules(state.counting(new.mask.sum()))
 
-    def _init_variables(self, key: Array, observations: Array) -> tl.Variables:
+    def _init_variables(self, key: Array, observations: Tree) -> tl.Variables:
         return self.actor.init(key, observations)
 
     def _tally_episodes(

@@ -129,8 +129,8 @@ class Term:
     """What an error calls it."""
     network: tl.Network
     read: Callable[[Fields], tuple[Tree, ...]]
-    needs_gradient: bool = False
-    """Whether it is an error for this loss not to depend on its update's weights."""
+    is_extra: bool = False
+    """Whether it is a loss that the user added, which must depend on its update's weights."""
 
     def __call__(self, fields: Fields) -> Array:
         """Returns the layer's output if that is a scalar, and otherwise its masked mean."""
@@ -172,6 +172,11 @@ class Objective:
         return self.losses
 
     @property
+    def vitals(self) -> dict[str, str]:
+        """The names of the terms that must be finite, causes first, with what errors call them."""
+        return {name: f"The value of {term.label}" for name, term in self.losses.items()}
+
+    @property
     def paths(self) -> frozenset[str]:
         """The paths of the losses' layers, whose weights are trained too."""
         return tl.paths_of(term.network for term in self.all_losses.values())
@@ -184,7 +189,7 @@ class Objective:
         context = context._replace(variables=fields.variables)
         for name, term in self.losses.items():
             loss = self.loss_function(context, losses=[name])
-            if term.needs_gradient and not _has_gradient(loss, context.weights_at(trained)):
+            if term.is_extra and not _has_gradient(loss, context.weights_at(trained)):
                 raise UsageError(
                     f"{term.label} has no gradient with respect to the weights of the {update} "
                     "update, so it would train nothing. Let it read a field that carries "
@@ -215,6 +220,11 @@ class Objective:
             return functools.reduce(jnp.add, (result.terms[name] for name in summed)), result
 
         return loss
+
+
+def gradient_label(terms: Iterable[Term]) -> str:
+    """Returns what an error calls the gradient of these losses."""
+    return f"The gradient of {' plus '.join(term.label for term in terms)}"
 
 
 def _to_scalar(output: Any, mask: Array) -> Array:

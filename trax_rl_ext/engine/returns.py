@@ -43,7 +43,7 @@ class ReturnTracker(NamedTuple):
             sums = increments + jnp.where(starts[:, None], 0, jnp.array([[1, 1, gamma]]) * sums)
             return sums, sums
 
-        increments = jnp.stack([new.rewards, new.mask, new.rewards], axis=-1)
+        increments = jnp.stack([new.logged_rewards, new.mask, new.rewards], axis=-1)
         last, sums = jax.lax.scan(step, self.sums, (increments.swapaxes(0, 1), new.starts.T))
         returns, lengths, discounted = sums.T
         n_steps = self.n_steps + new.mask.sum()

@@ -27,7 +27,7 @@ class Episodes(NamedTuple):
     """One episode under way in each environment. Every array is [B, ...]."""
 
     states: Tree
-    observations: Array
+    observations: Tree
     n_steps: Array
     memory: Tree
 
@@ -67,9 +67,8 @@ class Rollout:
             decision = self.actor.act(
                 variables, now.memory, now.observations, starts, noise, is_random
             )
-            actions = spaces.action_to_element(self.env.action_space, decision.actions)
             states, observations, rewards, terminated = jax.vmap(self._step)(
-                now.states, actions, keys
+                now.states, decision.actions, keys
             )
             count = now.n_steps + 1
             truncated = count >= self.max_steps if self.max_steps else jnp.zeros(n_envs, bool)
@@ -100,15 +99,17 @@ class Rollout:
         mask = rows.starts.cumsum(axis=1) == 1 if whole_episodes else jnp.ones_like(rows.starts)
         return episodes, rows._replace(mask=mask)
 
-    def _reset(self, key: Array) -> tuple[Tree, Array]:
+    def _reset(self, key: Array) -> tuple[Tree, Tree]:
         state, observation = self.env.reset(key)
         return state, self._stored(observation)
 
-    def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array, Array]:
-        action = action.astype(jax.dtypes.canonicalize_dtype(self.env.action_space.dtype))
-        state, observation, reward, terminated = self.env.step(state, action, key)
+    def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Tree, Array, Array]:
+        element = spaces.traced_action(self.env.action_space, action)
+        state, observation, reward, terminated = self.env.step(state, element, key)
         return state, self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
 
-    def _stored(self, observation: Array) -> Array:
-        signature = spaces.observation_signature(self.env.observation_space)
-        return jnp.asarray(observation, signature.dtype)
+    def _stored(self, observation: Tree) -> Tree:
+        space = self.env.observation_space
+        signatures, layout = jax.tree.flatten(spaces.observation_signature(space))
+        parts = zip(spaces.observation_leaves(space, observation), signatures, strict=True)
+        return jax.tree.unflatten(layout, [jnp.asarray(part, like.dtype) for part, like in parts])

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_rl_ext.engine.faults import Fault
 from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.layers import Variables
 from trax_rl_ext.shapes import Array, Tree
@@ -35,6 +36,7 @@ class TrainState(NamedTuple):
     buffer: Tree
     returns: ReturnTracker
     totals: Totals
+    fault: Fault
     envs: Tree = ()
     """The episodes under way in compiled environments."""
     initializations: Tree = ()

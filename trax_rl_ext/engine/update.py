@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Protocol
 
+import jax
 import jax.numpy as jnp
+import optax
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
-from trax_rl_ext.engine.objective import Batch, Context, Objective
+from trax_rl_ext.engine.faults import Fault
+from trax_rl_ext.engine.objective import Batch, Context, Objective, gradient_label
 from trax_rl_ext.engine.state import TrainState, tally
-from trax_rl_ext.engine.step_rules import StepRule
+from trax_rl_ext.engine.step_rules import Step, StepRule
 from trax_rl_ext.engine.target_networks import TargetNetworks
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
@@ -58,6 +61,11 @@ class Update:
         """The paths of the layers that it trains."""
         return tl.paths_of(self.networks) | self.objective.paths
 
+    @property
+    def suspects(self) -> list[str]:
+        """What an error may say is not finite."""
+        return [*self.objective.vitals.values(), *self._gradients]
+
     def init(self, state: TrainState, example: Tree) -> TrainState:
         """Adds the terms' own variables and the optimiser's slots, and checks every term."""
         if self.targets is not None:
@@ -81,8 +89,10 @@ class Update:
     ) -> tuple[TrainState, Array]:
         """Returns the state after a step, and whether it was taken. It may log all terms too."""
         variables, n_steps = state.variables, state.n_steps[self.name]
-        context, metrics = _context(state, batch, key), self.objective.metrics if measures else ()
-        loss = self.objective.loss_function(context, metrics, self.step_rule.watches)
+        context, objective = _context(state, batch, key), self.objective
+        more = [name for name in objective.vitals if name not in objective.losses]
+        more += objective.metrics if measures else ()
+        loss = objective.loss_function(context, more, self.step_rule.watches)
         step = self.step_rule.step(loss, context.weights_at(self.paths), state.slots, n_steps)
         variables = variables._replace(
             weights=variables.weights | step.weights,
@@ -90,7 +100,10 @@ class Update:
         )
         n_steps += step.is_taken
         state = state._replace(
-            variables=variables, slots=step.slots, n_steps=state.n_steps | {self.name: n_steps}
+            variables=variables,
+            slots=step.slots,
+            n_steps=state.n_steps | {self.name: n_steps},
+            fault=self._checked(state.fault, context, step),
         )
         if self.targets is not None:
             copies = self.targets.follow(state.target_weights, variables.weights, n_steps)
@@ -108,6 +121,32 @@ class Update:
         """Logs facts about this update's steps."""
         logs = {self._tag(name): value for name, value in values.items()}
         return state._replace(totals=tally(state.totals, logs, counts))
+
+    @property
+    def _gradients(self) -> dict[str, list[str]]:
+        """The groups of losses whose gradients an error tells apart: each extra, then the rest."""
+        losses = self.objective.losses
+        groups = [[name] for name, term in losses.items() if term.is_extra]
+        groups.append([name for name, term in losses.items() if not term.is_extra])
+        return {gradient_label(losses[name] for name in group): group for group in groups}
+
+    def _checked(self, fault: Fault, context: Context, step: Step) -> Fault:
+        values = {
+            label: step.evaluation.terms[name] for name, label in self.objective.vitals.items()
+        }
+        fault, norm = fault.checking(values), step.logs["gradients_l2"]
+        *extras, (rest, _) = self._gradients.items()
+
+        def blame_an_extra(fault: Fault) -> Fault:
+            for label, names in extras:
+                loss = self.objective.loss_function(context, losses=names)
+                gradients, _ = jax.grad(loss, has_aux=True)(context.weights_at(self.paths))
+                fault = fault.checking({label: optax.tree.norm(gradients)})
+            return fault
+
+        if extras:  # Their own gradients are computed only once the sum is broken.
+            fault = shapes.when(~jnp.isfinite(norm) & ~fault.is_found, blame_an_extra, fault)
+        return fault.checking({rest: norm})
 
     def _tag(self, name: str) -> str:
         return f"training/{self.name}/{name}"

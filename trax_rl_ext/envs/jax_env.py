@@ -12,6 +12,7 @@ from trax_rl_ext.checks import Size, check
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.spaces import nests
 
 
 @runtime_checkable
@@ -28,7 +29,7 @@ class JaxEnv(Protocol):
     def reset(self, key: Array) -> tuple[Tree, Any]:
         """Returns (state, observation) at the start of an episode."""
 
-    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Any, Any, Any]:
+    def step(self, state: Tree, action: Tree, key: Array) -> tuple[Tree, Any, Any, Any]:
         """Returns (state, observation, reward, terminated) after an action within the space."""
 
 
@@ -42,11 +43,6 @@ def check_jax_env(env: JaxEnv) -> None:
     """Traces one reset and one step, and raises `UsageError` if they break the protocol."""
     name = type(env).__name__
     check(f"{name}.max_steps", env.max_steps, Size | None)
-    if not isinstance(env.observation_space, spaces.ARRAY_SPACES):
-        raise UsageError(
-            f"In a JAX environment, {name}.observation_space must be a Box, Discrete, "
-            "MultiDiscrete or MultiBinary."
-        )
 
     def reset_and_step(key: Array, action: Array) -> tuple[Any, Any]:
         started = env.reset(key)
@@ -68,12 +64,14 @@ def check_jax_env(env: JaxEnv) -> None:
             f"{name}.step must return a state like that of reset, {shapes.describe(state)}, but "
             f"returns {shapes.describe(next_state)}."
         )
-    shape = env.observation_space.shape
-    outputs = (first, second, reward, terminated)
-    if [getattr(x, "shape", None) for x in outputs] != [shape, shape, (), ()]:
+    space = env.observation_space
+    wanted = [leaf.shape for leaf in spaces.leaves(space)]
+    parts = [part for x in (first, second) for part in spaces.observation_leaves(space, x)]
+    if [getattr(x, "shape", None) for x in (*parts, reward, terminated)] != [*wanted * 2, (), ()]:
         raise UsageError(
-            f"{name} must give observations of shape {shape}, and a scalar reward and terminated, "
-            f"but gives {shapes.describe(outputs)}."
+            f"{name} must give observations of shape {' and '.join(map(str, wanted))}, and a "
+            f"scalar reward and terminated, but gives "
+            f"{shapes.describe((first, second, reward, terminated))}."
         )
 
 
@@ -102,8 +100,10 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     def _seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
 
-    def _to_host(self, observation: Array) -> Any:
-        return np.array(observation, self.observation_space.dtype)[()]
+    def _to_host(self, observation: Tree) -> Any:
+        space = self.observation_space
+        pairs = zip(spaces.leaves(space), nests.take_apart(space, observation), strict=True)
+        return nests.put_together(space, (np.array(x, leaf.dtype)[()] for leaf, x in pairs))
 
 
 def as_argument(env: JaxEnv) -> Partial:

@@ -68,6 +68,22 @@ def apply_wrapper(wrapper: Callable[..., Any], env: Env) -> Env:
     return wrapped
 
 
+def reset(env: Env, name: str, seed: int | None) -> tuple[Any, Any]:
+    """Returns (observation, info) of a new episode, or raises `UsageError`."""
+    result = None
+    try:
+        result = env.reset(seed=seed)
+    except TypeError as error:
+        if "reset() got an unexpected keyword" not in str(error):
+            raise
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise UsageError(
+            f"{name} must have Gymnasium's reset(self, *, seed=None, options=None), which returns "
+            "(observation, info)."
+        )
+    return result[0], result[1]
+
+
 def _explain_arguments(error: TypeError, advice: str) -> None:
     if _WRONG_ARGUMENTS.search(str(error)):
         cause = str(error).partition(" was raised from")[0]

@@ -13,7 +13,8 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from trax_rl_ext import spaces
-from trax_rl_ext.checks import Fraction, Seed, Size, checked
+from trax_rl_ext.checks import Flag, Fraction, Seed, Size, checked
+from trax_rl_ext.envs import action_masks
 from trax_rl_ext.envs.jax_env import (
     GymnasiumAdapter,
     JaxEnv,
@@ -22,6 +23,7 @@ from trax_rl_ext.envs.jax_env import (
     is_jax_env,
 )
 from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
+from trax_rl_ext.envs.own_rewards import RewardMeter
 from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
 from trax_rl_ext.envs.twins import TWINS
 from trax_rl_ext.errors import UsageError
@@ -43,6 +45,9 @@ class RLTask:
             from Python. "auto" compiles a `JaxEnv`, and an id that has a twin.
         env_kwargs: passed to `gymnasium.make`, or to the function.
         wrappers: functions from a Gymnasium environment to another, applied in order.
+            Logged returns are those beneath them.
+        use_action_mask: whether to honour a mask that the environment supplies, in the key
+            "action_mask" of its observation or its info, or by a method `action_masks`.
     """
 
     @checked
@@ -56,6 +61,7 @@ class RLTask:
         backend: Literal["auto", "jax", "gymnasium"] = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
         wrappers: Sequence[Callable[[Env], Env]] = (),
+        use_action_mask: Flag = True,
     ) -> None:
         self.gamma = gamma
         self.n_envs = n_envs
@@ -67,6 +73,7 @@ class RLTask:
             "backend": backend,
             "env_kwargs": env_kwargs or {},
             "wrappers": wrappers,
+            "use_action_mask": use_action_mask,
         }
         """The arguments that this task was made with."""
         _check_settings(env, env_kwargs, wrappers)
@@ -90,11 +97,15 @@ class RLTask:
         self.max_steps = _time_limit(example)
         """The longest that an episode can be, or None if there is no known limit."""
         self.env_name: str = (getattr(made, "spec", None) and made.spec.id) or _class_name(made)
-        example.close()
-
         self.jax_env = self._choose_jax_env()
         """The environment to compile, or None on the Gymnasium backend."""
         self.backend = "gymnasium" if self.jax_env is None else "jax"
+        self.observed_space = self.observation_space
+        """`observation_space`, but `Masked` if an action mask is honoured."""
+        if use_action_mask:
+            is_compiled = self.jax_env is not None
+            self.observed_space = action_masks.observed_space(example, self.env_name, is_compiled)
+        example.close()
 
     @checked
     def sample(self, index: Seed, seed: Seed = 0) -> "RLTask":
@@ -158,6 +169,8 @@ class RLTask:
             env = GymnasiumAdapter(env)
         if limit is not None:
             env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), int(limit))
+        if self.settings["wrappers"]:
+            env = RewardMeter(env)
         for wrapper in self.settings["wrappers"]:
             env = apply_wrapper(wrapper, env)
         return env

@@ -35,6 +35,7 @@ from trax_rl_ext.layers.base import (
 )
 from trax_rl_ext.layers.combinators import Branch, Parallel, Residual, Serial
 from trax_rl_ext.layers.core import Conv, Dense, Dropout, Embedding, Weights
+from trax_rl_ext.layers.debugging import BreakOnNonFinite
 from trax_rl_ext.layers.episode_scan import scan_episodes
 from trax_rl_ext.layers.frame import Paths, Steps
 from trax_rl_ext.layers.initializers import (
@@ -107,6 +108,7 @@ __all__ = [
     "BatchLeadingAxes",
     "BinaryCrossEntropy",
     "Branch",
+    "BreakOnNonFinite",
     "CategoryCrossEntropy",
     "ClearPadding",
     "Concatenate",

@@ -207,9 +207,13 @@ class Layer:
         """Shows an intermediate value to the caller of a `Network`. The first of a name wins."""
         running_frame().exposed.setdefault(name, value)
 
+    def exposed(self, name: str) -> Tree | None:
+        """Returns what an earlier layer of this call has exposed under that name, if any has."""
+        return running_frame().exposed.get(name)
+
     @property
     def has_variables(self) -> bool:
-        """Whether this layer creates weights or state of its own, apart from its sublayers'."""
+        """Whether this layer may create weights or state of its own, apart from its sublayers'."""
         return type(self).init_weights_and_state is not Layer.init_weights_and_state
 
     def lacks_variables(self) -> bool:

@@ -1,11 +1,13 @@
 """Policy and value networks, and the bodies that they are built on."""
 
+from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.models.building import build_layer
 from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
 from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
 from trax_rl_ext.models.heads import Body, Policy, PolicyAndValue, Value
 from trax_rl_ext.models.memory import MemoryBody
 from trax_rl_ext.models.mlp import MLP, MLPBody, MLPPolicy, MLPPolicyAndValue, MLPValue
+from trax_rl_ext.models.perception import Perception
 from trax_rl_ext.models.quality import QHeads, Quality
 
 __all__ = [
@@ -14,12 +16,14 @@ __all__ = [
     "Body",
     "Boltzmann",
     "EpsilonGreedy",
+    "ForbidActions",
     "MLPBody",
     "MLPPolicy",
     "MLPPolicyAndValue",
     "MLPValue",
     "MemoryBody",
     "ObservationEncoder",
+    "Perception",
     "Policy",
     "PolicyAndValue",
     "QHeads",

@@ -1,55 +1,122 @@
 """The layers between stored observations or actions and a model."""
 
+import math
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext import spaces
+from trax_rl_ext.models.action_masks import ReadMask
+from trax_rl_ext.models.perception import image_axis
 from trax_rl_ext.recipes import shipped
-from trax_rl_ext.shapes import Array
-from trax_rl_ext.spaces import Space, centre_and_radius, observation_signature
+from trax_rl_ext.shapes import Array, Tree
 
 _OUTLIER = 10.0
 
 
-def ObservationEncoder(space: Space, keep_integers: bool, normalize: bool) -> tl.Layer:
+def ObservationEncoder(space: spaces.Space, keep_integers: bool, normalize: bool) -> tl.Layer:
     """Turns observations into floats with at least one axis of features.
 
     A Discrete observation becomes one-hot, or with `keep_integers` an index from 0, and each
     part of a MultiDiscrete one becomes one-hot. Pixels are scaled to [0, 1]. With `normalize`,
-    running statistics then standardise each feature.
+    running statistics then standardise each feature. The parts of a Tuple or Dict are each treated
+    so, and joined into one vector unless one is an image.
     """
-    signature = observation_signature(space)
-    if isinstance(space, spaces.Discrete):
-        if keep_integers:
-            return tl.Serial(_CountFrom(int(space.start)), name="Encoder")
-        steps = [tl.OneHot(int(space.n), int(space.start))]
-    elif isinstance(space, spaces.MultiDiscrete):
-        steps = [_OneHots(space.nvec.ravel().tolist(), space.start.ravel().tolist())]
-    elif isinstance(space, spaces.MultiBinary):
-        steps = [tl.ToFloat(), tl.Flatten()]
+    first = [ReadMask(space.sizes, space.is_apart)] if isinstance(space, spaces.Masked) else []
+    space = spaces.unmasked(space)
+    if isinstance(space, Discrete) and keep_integers:
+        steps = [_CountFrom(int(space.start))]
+    elif isinstance(space, spaces.ARRAY_SPACES):
+        steps = _to_floats(space) + ([tl.Normalize(clip=_OUTLIER)] if normalize else [])
     else:
-        is_image = signature.dtype == np.uint8 and np.max(getattr(space, "high", 0)) == 255
-        steps = [tl.ToFloat(), *([tl.Scale(1 / 255)] if is_image else [])]
-        steps += [] if signature.shape else [_AddAxis()]
-    return tl.Serial(steps, tl.Normalize(clip=_OUTLIER) if normalize else [], name="Encoder")
+        leaves = spaces.leaves(space)
+        steps = [_EachPart([ObservationEncoder(leaf, False, normalize) for leaf in leaves])]
+        steps += [] if any(map(_is_image, leaves)) else [_Join()]
+    return tl.Serial(first, steps, name="Encoder")
 
 
-def ActionEncoder(space: Space) -> tl.Layer:
-    """Turns actions, [B, T, ...], into the vectors that a Q critic reads.
+def ActionEncoder(space: spaces.Space) -> tl.Layer:
+    """Turns stored actions, [B, T, ...], into the vectors that a Q critic reads.
 
     Discrete ones, counted from 0, become one-hot. Those of a Box are clipped as the environment's
     are, and scaled to ±1 where they have a range.
     """
-    if not isinstance(space, spaces.Box):
-        sizes = np.full(space.shape or (), getattr(space, "nvec", 2)).ravel().tolist()
-        sizes = [int(space.n)] if isinstance(space, spaces.Discrete) else sizes
+    space, sizes = spaces.flat_space(space), spaces.choice_sizes(space)
+    if isinstance(space, Tuple):
+        split = tl.Fn("Split", lambda x: jnp.split(x, [len(sizes)], axis=-1), n_out=2)
+        each = tl.Parallel(*map(ActionEncoder, space))
+        return tl.Serial(split, each, tl.Concatenate(), name="ActionEncoder")
+    if not isinstance(space, Box):
         return _OneHots(sizes, [0] * len(sizes))
     low, high = (bound.reshape(1, 1, -1).astype(np.float32) for bound in (space.low, space.high))
-    centre, radius = centre_and_radius(low, high)
+    centre, radius = spaces.centre_and_radius(low, high)
     scale = tl.Fn("Scale", lambda actions: (jnp.clip(actions, low, high) - centre) / radius)
     return tl.Serial(tl.Flatten(), scale, name="ActionEncoder")
+
+
+def as_vectors(space: spaces.Space, observations: Tree) -> Array:
+    """Returns stored observations, [B, T, ...], as the vectors of `gymnasium.spaces.flatten`.
+
+    Only the order differs, if the keys of a Dict are not sorted.
+    """
+    leaves = spaces.leaves(spaces.unmasked(space))
+    parts = zip(leaves, jax.tree.leaves(observations)[-len(leaves) :], strict=True)
+    return join_parts([x if isinstance(leaf, Box) else _one_hots(leaf, x) for leaf, x in parts])
+
+
+def _one_hots(leaf: spaces.Space, values: Array) -> Array:
+    return values if isinstance(leaf, MultiBinary) else _to_floats(leaf)[0](values)
+
+
+def _to_floats(leaf: spaces.Space) -> list[tl.Layer]:
+    if isinstance(leaf, Discrete):
+        return [tl.OneHot(int(leaf.n), int(leaf.start))]
+    if isinstance(leaf, MultiDiscrete):
+        return [_OneHots(leaf.nvec.ravel().tolist(), leaf.start.ravel().tolist())]
+    if isinstance(leaf, MultiBinary):
+        return [tl.ToFloat(), tl.Flatten(2)]
+    steps = [tl.ToFloat(), *([tl.Scale(1 / 255)] if _has_pixels(leaf) else [])]
+    lacks_an_axis = not leaf.shape or (len(leaf.shape) == 2 and _is_image(leaf))
+    return steps + ([_AddAxis()] if lacks_an_axis else [])
+
+
+def _has_pixels(leaf: spaces.Space) -> bool:
+    return isinstance(leaf, Box) and leaf.dtype == np.uint8 and leaf.high.max(initial=0) == 255
+
+
+def _is_image(leaf: spaces.Space) -> bool:
+    """Two axes are an image only if they hold pixels. The encoder then adds one of channels."""
+    channels = (1,) if _has_pixels(leaf) else ()
+    return isinstance(leaf, Box) and image_axis(leaf.shape + channels) is not None
+
+
+@shipped
+class _EachPart(tl.Layer):
+    """Applies a layer of its own to each array of nested dictionaries."""
+
+    def __init__(self, layers: Sequence[tl.Layer]) -> None:
+        super().__init__(name="EachPart")
+        self._sublayers = list(layers)
+
+    def forward(self, inputs: Tree) -> Tree:
+        parts, layout = jax.tree.flatten(inputs)
+        outputs = [layer(part) for layer, part in zip(self.sublayers, parts, strict=True)]
+        return jax.tree.unflatten(layout, outputs)
+
+
+@shipped
+def _Join() -> tl.Layer:
+    return tl.Fn("Join", join_parts)
+
+
+def join_parts(parts: Tree) -> Array:
+    """Returns arrays [B, T, ...] as one vector of floats for each step."""
+    vectors = [x.reshape(*x.shape[:2], math.prod(x.shape[2:])) for x in jax.tree.leaves(parts)]
+    return jnp.concatenate(vectors, axis=-1, dtype=float)
 
 
 @shipped

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext.distributions import is_allowed
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
@@ -21,16 +22,17 @@ class _Scheduled(tl.Layer):
 
 @shipped
 class EpsilonGreedy(_Scheduled):
-    """With probability ε any action alike, and otherwise the greedy one. State: ε."""
+    """With probability ε any allowed action alike, and otherwise the greedy one. State: ε."""
 
     def __init__(self) -> None:
         super().__init__()
 
     def forward(self, inputs: Array) -> Array:
-        n_actions = inputs.shape[-1]
+        allowed = is_allowed(inputs)
         epsilon = jnp.clip(self.state, 1e-30, 1 - _TINY)
-        is_greedy = jax.nn.one_hot(inputs.argmax(axis=-1), n_actions)
-        return jnp.log(epsilon / n_actions + (1 - epsilon) * is_greedy)
+        is_greedy = jax.nn.one_hot(inputs.argmax(axis=-1), inputs.shape[-1])
+        chances = epsilon / allowed.sum(axis=-1, keepdims=True) + (1 - epsilon) * is_greedy
+        return jnp.where(allowed, jnp.log(chances), inputs)
 
 
 @shipped
@@ -41,4 +43,5 @@ class Boltzmann(_Scheduled):
         super().__init__()
 
     def forward(self, inputs: Array) -> Array:
-        return jnp.maximum(self.state, _TINY) * (inputs - inputs.max(axis=-1, keepdims=True))
+        logits = jnp.maximum(self.state, _TINY) * (inputs - inputs.max(axis=-1, keepdims=True))
+        return jnp.where(is_allowed(inputs), logits, inputs)

@@ -9,6 +9,7 @@ from trax_rl_ext.checks import Size, checked
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.mlp import MLP
+from trax_rl_ext.models.perception import Perception
 
 _CONFIGURED_LRU = gin.get_configurable(tl.LRU)
 
@@ -24,7 +25,7 @@ def MemoryBody(
 ) -> tl.Layer:
     """A memory layer between two MLPs, each with layer norms and leaky rectifiers.
 
-    The first reads the flattened observation, and whether it is its episode's first.
+    The first reads the observation through `Perception`, and whether it is its episode's first.
 
     Args:
         memory: a function of `n_units`, such as `FFM` or `GRU`, or a layer.
@@ -38,4 +39,4 @@ def MemoryBody(
         for widths in (widths_before, widths_after)
     )
     remembering = build_layer("MemoryBody.memory", memory, n_units=n_units)
-    return tl.Serial(tl.Flatten(), tl.MarkStarts(), before, remembering, after, name="MemoryBody")
+    return tl.Serial(Perception(), tl.MarkStarts(), before, remembering, after, name="MemoryBody")

@@ -14,6 +14,7 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.heads import Policy, PolicyAndValue, Value
+from trax_rl_ext.models.perception import Perception
 
 _Item = TypeVar("_Item")
 Activations = LayerSource | Sequence[LayerSource | None] | None
@@ -89,7 +90,7 @@ def MLPValue(
     """
     body = _body(layer_widths, activation_fn, layer_norm)
     if inject_actions:
-        body = tl.Serial(tl.Flatten(), tl.Concatenate(), body)
+        body = tl.Serial(Perception(), tl.Concatenate(), body)
     return Value(body, None, False, head_initializer=_VALUE_HEAD)
 
 
@@ -107,7 +108,9 @@ def MLPPolicyAndValue(
         functools.partial(_body, layer_widths, activation_fn, layer_norm),
         functools.partial(Policy, head_initializer=_POLICY_HEAD),
         functools.partial(Value, head_initializer=_VALUE_HEAD),
-        joint=joint,
+        None,
+        joint,
+        "train",
     )
 
 
@@ -122,7 +125,8 @@ def MLPBody(
 
 
 def _body(widths: Sequence[int], activation_fn: Activations, layer_norm: bool) -> tl.Layer:
-    return MLP(widths, activation_fn, True, True, "train", layer_norm, _HIDDEN)
+    dense = MLP(widths, activation_fn, True, False, "train", layer_norm, _HIDDEN)
+    return tl.Serial(Perception(), dense.sublayers, name="MLP")
 
 
 def _per_layer(name: str, value: _Item | Sequence[_Item], n_layers: int) -> list[_Item]:

@@ -1,117 +1,129 @@
 """Checkpoints: named arrays and JSON, written atomically by Orbax. Nothing is pickled."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+import json
+import logging
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from trax_rl_ext import shapes
 from trax_rl_ext.errors import RunFolderError
+from trax_rl_ext.records.arrays import Arrays, named_arrays, sha256
 from trax_rl_ext.shapes import Tree
 
 FORMAT_VERSION = 1
-_N_KEPT = 2
+_UNFINISHED = ".orbax-checkpoint-tmp"
 
-Arrays = dict[str, np.ndarray]
-
-
-def named_arrays(tree: Tree) -> dict[str, Any]:
-    """Returns the leaves of a tree, each under its path."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator=":"): leaf for path, leaf in leaves}
+_logger = logging.getLogger(__name__)
 
 
-def fill(template: Tree, arrays: Mapping[str, Any], advice: str) -> Tree:
-    """Returns `template` with the stored arrays as its leaves, if names and shapes agree."""
+class Checkpoint(NamedTuple):
+    """What was read of one, and has passed its checksums."""
 
-    def describe(source: Mapping[str, Any], name: str) -> str:
-        return shapes.describe(source[name]) if name in source else "nothing"
-
-    wanted = named_arrays(template)
-    differences = [
-        f"\n  {name}: stored {describe(arrays, name)}, needed {describe(wanted, name)}"
-        for name in {**wanted, **arrays}
-        if describe(arrays, name) != describe(wanted, name)
-    ]
-    if differences:
-        raise RunFolderError(
-            f"The checkpoint does not fit in {len(differences)} arrays, such as:"
-            f"{''.join(differences[:3])}\n{advice}"
-        )
-    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
+    number: int
+    facts: dict[str, Any]
+    items: dict[str, Arrays]
 
 
 class Checkpoints:
-    """A folder with the latest checkpoints, each in a subfolder named for its epoch.
+    """A folder with the latest `n_kept` checkpoints, each in a subfolder named for its number.
 
     A checkpoint has `facts` in JSON and several items of arrays, which can be read separately.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, n_kept: int) -> None:
+        self.path = path
+        self._n_kept = n_kept
 
-    def latest(self) -> int | None:
-        """Returns the epoch of the newest complete checkpoint, if there is one."""
+    def numbers(self) -> list[int]:
+        """Returns those of the complete checkpoints, newest first."""
         # Orbax gives a subfolder its plain number only once the save is complete.
-        return max((int(p.name) for p in self._path.glob("*") if p.name.isdecimal()), default=None)
+        return sorted(int(p.name) for p in self.path.glob("*") if p.name.isdecimal())[::-1]
 
-    def save(self, epoch: int, facts: dict[str, Any], **items: Tree) -> None:
-        """Writes a checkpoint, and removes all but the newest."""
-        facts = {"format_version": FORMAT_VERSION, **facts, "arrays": {}}
-        advice = "Free some space or fix the permissions; earlier checkpoints are whole."
-        with self._orbax("write", advice) as ocp:
-            parts = {}
-            for item, tree in items.items():
-                arrays = {k: np.asarray(v) for k, v in named_arrays(jax.device_get(tree)).items()}
-                facts["arrays"][item] = list(arrays)
-                # Numbered, since Orbax turns keys into file names.
-                parts[item] = ocp.args.StandardSave(
-                    {str(number): array for number, array in enumerate(arrays.values())}
-                )
-            parts["facts"] = ocp.args.JsonSave(facts)
-            options = ocp.CheckpointManagerOptions(
-                max_to_keep=_N_KEPT, enable_async_checkpointing=False, cleanup_tmp_directories=True
-            )
-            with ocp.CheckpointManager(self._path.absolute(), options=options) as manager:
-                if not manager.save(epoch, args=ocp.args.Composite(**parts)):
-                    raise RunFolderError(
-                        f"Another run has saved epoch {manager.latest_step()} in {self._path}, so "
-                        f"epoch {epoch} cannot follow. Give each run its own output_dir."
-                    )
-
-    def load(self, item: str) -> tuple[dict[str, Any], Arrays]:
-        """Returns the facts of the newest checkpoint, and one of its items."""
-        epoch = self.latest()
-        if epoch is None:
-            raise RunFolderError(
-                f"There is no checkpoint in {self._path.parent}. Give the output_dir of a run that "
-                "has saved one (with several seeds, one of its seed_K folders)."
-            )
-        folder = self._path.absolute() / str(epoch)
-        advice = "If the newest is damaged, delete its subfolder to use the one before."
-        with self._orbax("read", advice) as ocp:
-            with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
-                facts = reader.restore(folder / "facts")
-            if facts["format_version"] > FORMAT_VERSION:
-                raise RunFolderError(
-                    f"The checkpoints in {self._path} have format {facts['format_version']}, but "
-                    f"this release reads up to {FORMAT_VERSION}. Upgrade trax_rl_ext."
-                )
-            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
-                stored = reader.restore(folder / item)
-            names = facts["arrays"][item]
-            return facts, {name: np.asarray(stored[str(i)]) for i, name in enumerate(names)}
-
-    @contextlib.contextmanager
-    def _orbax(self, action: str, advice: str) -> Iterator[Any]:
+    def save(self, number: int, facts: dict[str, Any], **items: Tree) -> None:
+        """Writes a checkpoint, and only then removes the oldest."""
         import orbax.checkpoint as ocp  # Slow to import, and a run without a folder never needs it.
 
+        parts, contents = {}, {}
+        for item, tree in items.items():
+            arrays = {k: np.asarray(v) for k, v in named_arrays(jax.device_get(tree)).items()}
+            contents[item] = {"names": list(arrays), "sha256": sha256(arrays)}
+            # Numbered, since Orbax turns keys into file names.
+            parts[item] = ocp.args.StandardSave({str(i): x for i, x in enumerate(arrays.values())})
+        facts = {"format_version": FORMAT_VERSION, **facts, "items": contents}
+        parts["facts"] = ocp.args.JsonSave(facts | {"sha256": _digest(facts)})
         try:
-            yield ocp
-        except (OSError, ValueError, KeyError) as error:
+            self._remove_unfinished()
+            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as writer:
+                writer.save(self.path.absolute() / str(number), args=ocp.args.Composite(**parts))
+            for old in self.numbers()[self._n_kept :]:
+                (self.path / str(old)).rename(self.path / f"{old}{_UNFINISHED}")
+        except (OSError, ValueError) as error:
             raise RunFolderError(
-                f"Cannot {action} the checkpoints in {self._path}: {str(error)[:300]}\n{advice}"
+                f"Cannot write a checkpoint in {self.path}: {_brief(error)}\nFree some space or "
+                "fix the permissions, and run the same again. Earlier checkpoints are whole."
             ) from error
+        finally:
+            self._remove_unfinished()
+
+    def load(self, *items: str) -> Checkpoint:
+        """Returns these items of the newest checkpoint in which they are whole."""
+        damage: list[str] = []
+        for number in self.numbers():
+            try:
+                checkpoint = self._read(number, items)
+            except (RunFolderError, MemoryError):
+                raise
+            except Exception as error:  # Damaged bytes can fail a reader in any way.
+                damage.append(f"{self.path / str(number)} is damaged ({_brief(error)}).")
+            else:
+                if damage:
+                    _logger.warning("%s Using the earlier checkpoint %d.", " ".join(damage), number)
+                return checkpoint
+        if damage:
+            raise RunFolderError(
+                "\n".join([*damage, "None is left. Restore a copy, or give a new output_dir."])
+            )
+        raise RunFolderError(
+            f"There is no checkpoint in {self.path.parent}. Give the output_dir of a run that has "
+            "saved one (with several seeds, one of its seed_K folders)."
+        )
+
+    def _read(self, number: int, items: tuple[str, ...]) -> Checkpoint:
+        import orbax.checkpoint as ocp
+
+        folder = self.path.absolute() / str(number)
+        with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
+            facts = reader.restore(folder / "facts")
+        if facts["format_version"] > FORMAT_VERSION:
+            raise RunFolderError(
+                f"The checkpoints in {self.path} have format {facts['format_version']}, but this "
+                f"release reads up to {FORMAT_VERSION}. Upgrade trax_rl_ext."
+            )
+        if facts.pop("sha256") != _digest(facts):
+            raise ValueError("its facts do not match their checksum")
+        read = {}
+        for item in items:
+            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+                stored = reader.restore(folder / item)
+            names = facts["items"][item]["names"]
+            read[item] = {name: np.asarray(stored[str(i)]) for i, name in enumerate(names)}
+            if sha256(read[item]) != facts["items"][item]["sha256"]:
+                raise ValueError(f"its {item} does not match its checksum")
+        return Checkpoint(number, facts, read)
+
+    def _remove_unfinished(self) -> None:
+        for path in self.path.glob(f"*{_UNFINISHED}*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _digest(facts: dict[str, Any]) -> str:
+    return sha256({"facts": np.frombuffer(json.dumps(facts, sort_keys=True).encode(), np.uint8)})
+
+
+def _brief(error: Exception) -> str:
+    """TensorStore appends its source locations, and the reason comes after a long path."""
+    text = str(error).partition(" [")[0].partition("\n")[0]
+    return text if len(text) <= 200 else f"{text[:60]} … {text[-130:]}"

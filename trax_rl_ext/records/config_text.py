@@ -1,13 +1,18 @@
 """The text of `config.gin`: every value in force, whether it came from gin or from Python."""
 
 import ast
+import contextlib
 import functools
+import inspect
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import gin
 import numpy as np
+
+from trax_rl_ext.records.changes import InForce
+from trax_rl_ext.records.sketches import sketch
 
 Settings = Mapping[Callable[..., Any] | str, Mapping[str, Any]]
 """The arguments that each configurable, or the one with that name, ended up with."""
@@ -15,7 +20,8 @@ Settings = Mapping[Callable[..., Any] | str, Mapping[str, Any]]
 # A binding in gin's own output, with the lines that continue it.
 _BINDING = re.compile(r"^([\w./]+) = (.*(?:\n[ \t].*)*)\n?", re.MULTILINE)
 _IMPORT = re.compile(r"^(?:import|from) .*\n", re.MULTILINE)
-_REQUIRED = "%gin.REQUIRED  # Given in Python, as something that gin cannot name."
+_MACRO = re.compile(r"(?<![\w'\"])%([\w./]+)")
+_REQUIRED = "%gin.REQUIRED  # Given in Python: "
 
 
 class _NotInGin(Exception):
@@ -40,13 +46,21 @@ class RunConfig:
         self._bindings = {
             key: text
             for key, text in _BINDING.findall(operative)
-            if key in self._bound or key not in shadows
+            if (key in self._bound or key not in shadows) and not key.endswith(".allow_changes")
         }
-        self._bindings = self._completed(settings)
+        completed = self._completed(settings)
+        # What a partial binds under its scope.
+        self._given = {key for key in completed if "/" in key and key not in self._bindings}
+        self._bindings = completed
+        for key, default in _named_defaults(self._bindings):
+            if key not in shadows:
+                self._bindings.setdefault(key, default)
 
     def text(self, more: Settings) -> str:
         """Returns the file, with more settings."""
         bindings = self._completed(more)
+        macros = {name for text in bindings.values() for name in _MACRO.findall(text)}
+        bindings = {key: text for key, text in bindings.items() if "." in key or key in macros}
         lines, last_owner = list(self._imports), None
         for key in sorted(bindings, key=lambda key: key.rpartition(".")):
             owner = key.rpartition(".")[0]
@@ -54,13 +68,22 @@ class RunConfig:
             last_owner = owner
         return "".join(lines).lstrip()
 
-    def changes_from(self, old_text: str) -> list[str]:
-        """Describes each value that an earlier file gave differently, but for the run's plan."""
-        return [
-            f"{key} was {old}, and is {self._bindings[key]}"
-            for key, old in _BINDING.findall(old_text)
-            if self._bindings.get(key, old) != old and not key.startswith("train_rl.")
-        ]
+    @property
+    def in_force(self) -> InForce:
+        """All but the run's plan, which changes nothing that is learned."""
+
+        def filled_in(text: str) -> str:
+            return _MACRO.sub(
+                lambda m: filled_in(bindings[m[1]]) if m[1] in bindings else m[0], text
+            )
+
+        bindings = self._bindings
+        texts = {
+            key: re.sub(r"^\\\s*|\n\s*", " ", filled_in(text).removeprefix(_REQUIRED)).strip()
+            for key, text in bindings.items()
+            if "." in key and not key.startswith("train_rl.")
+        }
+        return InForce(texts, [key for key in texts if key in self._bound or key in self._given])
 
     def _completed(self, settings: Settings) -> dict[str, str]:
         bindings = dict(self._bindings)
@@ -76,30 +99,33 @@ class RunConfig:
                 try:
                     bindings[key] = _text(value, key, bindings)
                 except _NotInGin:
-                    bindings[key] = _REQUIRED
+                    bindings[key] = _REQUIRED + " ".join(sketch(value).split())
         return bindings
 
 
-def unused_bindings() -> list[str]:
-    """Returns the bindings and macros that no call has used."""
-    used = {key for key, _ in _BINDING.findall(gin.operative_config_str())}
-    # An unscoped binding shows up under the scope of each call that used it.
-    used |= {key.split("/", n)[-1] for key in used for n in range(key.count("/") + 1)}
-    return [key for key, _ in _BINDING.findall(gin.config_str()) if key not in used]
+def _selector(configurable: Any) -> str | None:
+    """Returns the name by which gin knows a function or class, with its module if it needs that."""
+    with contextlib.suppress(AttributeError):
+        module = configurable.__module__.rpartition(".")[2]
+        for name in (configurable.__name__, f"{module}.{configurable.__name__}"):
+            with contextlib.suppress(KeyError, ValueError):
+                if gin.get_configurable(name) is gin.get_configurable(configurable):
+                    return name
+    return None
 
 
-def is_registered(configurable: Callable[..., Any]) -> bool:
-    """Whether gin knows this function or class under its own name."""
-    try:
-        return gin.get_configurable(configurable.__name__) is gin.get_configurable(configurable)
-    except (AttributeError, KeyError, ValueError):
-        return False
+def _named_defaults(bindings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yields the defaults that are functions or classes, of which gin itself keeps no record."""
+    for owner in sorted({key.rpartition("/")[2].rpartition(".")[0] for key in bindings} - {""}):
+        for name, parameter in inspect.signature(gin.get_configurable(owner)).parameters.items():
+            if selector := _selector(parameter.default):
+                yield f"{owner}.{name}", f"@{selector}"
 
 
 def _name(configurable: Callable[..., Any]) -> str:
-    if not is_registered(configurable):
+    if (selector := _selector(configurable)) is None:
         raise _NotInGin
-    return configurable.__name__
+    return selector
 
 
 def _text(value: Any, key: str, bindings: dict[str, str]) -> str:

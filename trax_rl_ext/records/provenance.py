@@ -1,7 +1,6 @@
 """Facts about a run that help to repeat it."""
 
 import functools
-import hashlib
 import importlib.metadata
 import platform
 import shlex
@@ -11,11 +10,7 @@ import time
 from typing import Any
 
 import jax
-import numpy as np
 import psutil
-
-from trax_rl_ext.records.checkpoints import named_arrays
-from trax_rl_ext.shapes import Tree
 
 _PACKAGES = ("trax_rl_ext", "jax", "jaxlib", "numpy", "optax", "gymnasium", "orbax-checkpoint")
 
@@ -39,14 +34,6 @@ def provenance() -> dict[str, Any]:
 def seconds_since_process_start() -> float:
     """Returns the age of this process, which includes Python's start and all imports."""
     return time.time() - psutil.Process().create_time()
-
-
-def sha256(tree: Tree) -> str:
-    """Returns a digest of the names and values of a tree's arrays."""
-    digest = hashlib.sha256()
-    for name, array in named_arrays(tree).items():
-        digest.update(name.encode() + np.asarray(array).tobytes())
-    return digest.hexdigest()
 
 
 def _git_commit() -> str | None:

@@ -22,11 +22,16 @@ from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.stored_policy import describe_policy
 from trax_rl_ext.trainers import epochs, hooks
 from trax_rl_ext.trainers.binding import Binder
+from trax_rl_ext.trainers.footprint import Need, Sizes, refuse_too_much
+from trax_rl_ext.trainers.keeper import Keeper, Subject
 from trax_rl_ext.trainers.q_critics import Runner
-from trax_rl_ext.trainers.run import Plan, Run, Score, Subject
+from trax_rl_ext.trainers.run import Plan, Run, Score
 from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.standing import Standing
 from trax_rl_ext.trainers.terms import Extras, Terms
 from trax_rl_ext.trainers.valuation import Valuation
+
+_NO_SETTINGS = ("task", "output_dir", "allow_changes", "seed")
 
 _logger = logging.getLogger(__name__)
 
@@ -40,6 +45,8 @@ class Trainer(abc.ABC):
     task: RLTask = dataclasses.field(kw_only=False)
     output_dir: str | os.PathLike[str] | None = None
     """The run folder, which is resumed if it holds a run. With None, nothing is written."""
+    allow_changes: Flag = False
+    """Whether to resume a run that had other settings, instead of refusing."""
     seed: Seed = 0
     n_interactions_per_epoch: Size | None = None
     """Steps to collect in an epoch, over all environments. Episodes go on across epochs."""
@@ -65,12 +72,16 @@ class Trainer(abc.ABC):
         self._terms = Terms(self._binder.paths, self.extra_losses, self.extra_metrics)
         self._learner = self._declare()
         self._terms.check_all_joined()
+        sizes = Sizes.of(self._learner.actor, self.task.observed_space)
+        refuse_too_much(type(self).__name__, self._needs(sizes))
 
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
         self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
         self._driver = self._make_driver()
-        folder = None if self.output_dir is None else RunFolder(os.fspath(self.output_dir))
-        self._run = Run(self._driver, self._subject(), folder)
+        self._standing = Standing(self._driver.init(self.seed))
+        score = self._score if self.n_eval_episodes else None
+        n_warmup = self._learner.n_warmup_interactions
+        self._run = Run(self._driver, self._standing, self._make_keeper(), score, n_warmup)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_fixed = "_run" in vars(self) and name in self.__dataclass_fields__
@@ -126,18 +137,18 @@ class Trainer(abc.ABC):
     @property
     def current_epoch(self) -> int:
         """How many epochs are done."""
-        return self._run.n_epochs
+        return self._standing.n_epochs
 
     @property
     def n_interactions(self) -> int:
         """How many steps have been collected."""
-        return self._run.n_interactions
+        return self._standing.n_interactions
 
     @property
     def history(self) -> dict[str, list[tuple[int, float]]]:
         """For each tag, (n_interactions, value) at every report that had a value for it."""
         history: dict[str, list[tuple[int, float]]] = {}
-        for report in self._run.reports:
+        for report in self._standing.reports:
             for tag, value in report.items():
                 history.setdefault(tag, []).append((report[STEP], value))
         return history
@@ -145,14 +156,14 @@ class Trainer(abc.ABC):
     @property
     def weights(self) -> dict[str, shapes.Tree]:
         """A copy of all trained weights, under the path of the layer that owns them."""
-        return jax.tree.map(np.array, self._run.state.variables.weights)
+        return jax.tree.map(np.array, self._standing.state.variables.weights)
 
     def to_policy(self) -> TrainedPolicy:
         """Returns a copy of the policy as it is now."""
         return TrainedPolicy(
             self._lone_actor,
-            self._run.state.variables,
-            self.task.observation_space,
+            self._standing.state.variables,
+            self.task.observed_space,
             self.task.action_space,
         )
 
@@ -161,9 +172,9 @@ class Trainer(abc.ABC):
 
         A Q critic gives that of the greedy action. With memory, each begins an episode.
         """
-        state = self._run.state
-        batch = spaces.stack_observations(self.task.observation_space, observations)
-        values = self._valuation.values(state.variables, batch[:, None])
+        state = self._standing.state
+        batch = spaces.stack_observations(self.task.observed_space, observations)
+        values = self._valuation.values(state.variables, shapes.index(batch, np.s_[:, None]))
         return np.asarray(values[:, 0] * self._reward_scale(state))
 
     def memory_probe(self, observations: Iterable[Any], action: Any = None) -> np.ndarray:
@@ -172,11 +183,11 @@ class Trainer(abc.ABC):
         That is the L1 norm of its gradient with respect to the encoded observation. A Q critic
         values `action` at the last step, or else the greedy one.
         """
-        state, space = self._run.state, self.task.action_space
-        episode = spaces.stack_observations(self.task.observation_space, observations)
+        state, space = self._standing.state, self.task.action_space
+        episode = spaces.stack_observations(self.task.observed_space, observations)
         if action is not None:
             action = spaces.element_to_action(space, action)
-        norms = self._valuation.sensitivities(state.variables, episode[None], action)
+        norms = self._valuation.sensitivities(state.variables, shapes.index(episode, None), action)
         return np.asarray(norms[0] * self._reward_scale(state))
 
     @checked
@@ -184,7 +195,7 @@ class Trainer(abc.ABC):
         self, n_episodes: Size = 10, temperature: NonNegative = 0.0, seed: Seed = 0
     ) -> np.ndarray:
         """Returns the return of each of that many episodes in the Gymnasium environment."""
-        variables = self._run.state.variables
+        variables = self._standing.state.variables
         return engine.evaluate(
             self.task, self._lone_actor, variables, n_episodes, temperature, seed
         )
@@ -194,13 +205,13 @@ class Trainer(abc.ABC):
         task = self.task
         lines = [
             f"{type(self).__name__} on {task.env_name} ({task.backend} backend)",
-            f"observations: {task.observation_space}",
+            f"observations: {task.observed_space}",
             f"actions: {task.action_space}",
         ]
         for update in self._learner.updates:
             lines += ["", f"Update {update.name!r}: {float(update.n_steps):g} steps per epoch"]
             for network in update.networks:
-                weights = network.nested(self._run.state.variables)[0]
+                weights = network.nested(self._standing.state.variables)[0]
                 n_weights = sum(array.size for array in jax.tree.leaves(weights))
                 lines += [f"network, {n_weights:,} weights: {network.layer!r}"]
             losses = update.objective.all_losses.items()
@@ -259,6 +270,14 @@ class Trainer(abc.ABC):
         """Returns what an epoch collects if neither setting says."""
         return epochs.of_steps(self.task, 512)
 
+    def _needs(self, sizes: Sizes) -> list[Need]:
+        """Returns lower bounds on what the settings make a run hold in memory."""
+        n_envs, n_steps, _ = self._epoch_shape
+        return [
+            Need("the width of the networks", 2, sizes.weights),  # With their gradients.
+            Need("the size of an epoch", n_envs * n_steps, sizes.step),
+        ]
+
     def _changed(self, name: str) -> bool:
         """Whether a setting differs from its default."""
         value = getattr(self, name)
@@ -281,36 +300,40 @@ class Trainer(abc.ABC):
     def _stored_policy(self) -> tuple[dict[str, Any], shapes.Tree]:
         """Returns what a checkpoint keeps for `load_policy`: a description, and arrays."""
         task, actor = self.task, self._lone_actor
-        description = describe_policy(actor, task.observation_space, task.action_space)
-        return description, variables_at(actor.paths, self._run.state.variables)
+        description = describe_policy(actor, task.observed_space, task.action_space)
+        return description, variables_at(actor.paths, self._standing.state.variables)
 
     @property
     def _name_of_policy_update(self) -> str:
         return self._learner.updates[-1].name
 
-    def _subject(self) -> Subject:
-        return Subject(
+    def _make_keeper(self) -> Keeper | None:
+        if self.output_dir is None:
+            return None
+        subject = Subject(
             identity=self._identity(),
             config=self._config(),
             backend=self.task.backend,
             policy_update=self._name_of_policy_update,
-            n_warmup_interactions=self._learner.n_warmup_interactions,
+            trained_weights=self._learner.trained_weights,
             stored_policy=self._stored_policy,
-            score=self._score if self.n_eval_episodes else None,
         )
+        folder = RunFolder(os.fspath(self.output_dir))
+        return Keeper(folder, subject, self._standing, self.allow_changes)
 
     def _config(self) -> RunConfig:
         # A subclass with its own __init__ passes its settings on to the class that declares them.
         declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))
         names = [field.name for field in dataclasses.fields(self) if field.init]
-        own = {k: getattr(self, k) for k in names if k not in ("task", "output_dir", "seed")}
+        own = {k: getattr(self, k) for k in names if k not in _NO_SETTINGS}
         in_force: dict[Any, Any] = {
             "train_rl": {"trainer": type(self)},
             RLTask: self.task.settings,
             declaring: own,
         }
-        if "policy_distribution" in own and type(self._policy_dist) is distributions.Gaussian:
-            in_force[distributions.Gaussian] = self._policy_dist.options
+        continuous = getattr(self._policy_dist, "continuous", self._policy_dist)
+        if "policy_distribution" in own and type(continuous) is distributions.Gaussian:
+            in_force[distributions.Gaussian] = continuous.options
         # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
         subclasses = [cls for cls in type(self).__mro__ if declaring in cls.__mro__[1:]]
         return RunConfig(in_force, {f"{cls.__name__}.{k}" for cls in subclasses for k in own})

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import models, shapes, spaces
+from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
+from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.q_critics import NoActions, QCritic
 
@@ -39,6 +41,21 @@ class Binder:
         self._check(setting, network, widths)
         return network
 
+    def policy(
+        self,
+        setting: str,
+        model: tl.Layer,
+        distribution: Distribution,
+        has_value: bool = False,
+        heads: Sequence[tl.Layer] = (),
+        exploration: Sequence[tl.Layer] = (),
+    ) -> tl.Network:
+        """Binds the model that acts. Any action mask applies between its heads and exploration."""
+        is_masked = isinstance(self._task.observed_space, spaces.Masked)
+        mask = [models.ForbidActions(distribution.flags_of_logits())] if is_masked else []
+        widths = [distribution.n_inputs, *[1] * has_value]
+        return self.network(NETWORK_NAME, setting, model, widths, [*heads, *mask, *exploration])
+
     def q_critic(self, name: str, model: tl.Layer, scale: float = 1.0) -> QCritic:
         """Binds a model from (observations, encoded actions) to [B, T, 1]."""
         if model.n_in != 2:
@@ -51,7 +68,7 @@ class Binder:
         encode_actions = tl.Parallel([], models.ActionEncoder(space))
         layer = tl.Serial(self._encoder(model), encode_actions, model)
         network = tl.Network(layer, name, self.paths)
-        alone = tl.Serial(NoActions(space.shape or ()), layer)
+        alone = tl.Serial(NoActions(spaces.action_shape(space)), layer)
         observer = tl.Network(alone, f"{name}_observer", self.paths)
         self._check("value_model", observer, (1,))
         if self.has_memory:
@@ -62,21 +79,22 @@ class Binder:
         keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
         if keep_integers not in self._encoders:
             self._encoders[keep_integers] = models.ObservationEncoder(
-                self._task.observation_space, keep_integers, self._normalizes
+                self._task.observed_space, keep_integers, self._normalizes
             )
         return self._encoders[keep_integers]
 
     def _try(self, network: tl.Network, *more: Array) -> tuple[Any, Any]:
         """Returns a new network's (outputs, memory) on zeros, for B = 3 and T = 2."""
-        observation = shapes.zeros(spaces.observation_signature(self._task.observation_space))
-        inputs = from_stack((jnp.broadcast_to(observation, (3, 2, *observation.shape)), *more))
+        inputs = from_stack((spaces.blank_observations(self._task.observed_space, 3, 2), *more))
         steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
         result = network.init(tl.Variables({}, {}, {}), inputs, jax.random.PRNGKey(0), steps)
         return result.outputs, result.variables.memory
 
     def _refuse_memory_of_actions(self, network: tl.Network) -> None:
         """Targets try new actions at all steps at once, which such a memory would take as past."""
-        actions = jax.ShapeDtypeStruct((1, 3, 2, *(self._task.action_space.shape or ())), int)
+        actions = jax.ShapeDtypeStruct(
+            (1, 3, 2, *spaces.action_shape(self._task.action_space)), int
+        )
         # With out_axes=None, vmap insists that the result does not depend on what is mapped.
         memory = jax.vmap(lambda actions: self._try(network, actions)[1], out_axes=None)
         try:

@@ -9,10 +9,11 @@ from trax_rl_ext import buffers
 from trax_rl_ext.checks import Size
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers.base import Trainer
+from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
 from trax_rl_ext.trainers.settings import settings
 
 _BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
-
+_BYTES_BESIDE_OBSERVATION = 20  # In a slot: an action, a reward, four flags and two indices.
 
 _logger = logging.getLogger(__name__)
 
@@ -34,6 +35,13 @@ class BufferedTrainer(Trainer):
     def _identity(self) -> dict[str, Any]:
         # Stored episodes are already divided into pieces of this length.
         return super()._identity() | {"sequence_length": self._buffer.length}
+
+    def _needs(self, sizes: Sizes) -> list[Need]:
+        return [
+            *super()._needs(sizes),
+            Need("buffer_size", self.buffer_size, sizes.observation + _BYTES_BESIDE_OBSERVATION),
+            *of_batches(self, sizes, length=1, n_in_all=self._batch_size(None)),
+        ]
 
     def _batches(self, batch_size: int | None) -> Callable[[Any, buffers.Storage], buffers.Samples]:
         size = self._batch_size(batch_size)

@@ -1,32 +1,37 @@
 """Deep Q-learning (Mnih et al. 2015), with double, dueling and ensemble forms."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box
 
-from trax_rl_ext import distributions, engine, losses, lr_schedules, models
+from trax_rl_ext import distributions, engine, losses, lr_schedules, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size, check
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.network import Result
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.spaces import Space
 from trax_rl_ext.trainers import fields
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.replay import ReplayTrainer
 from trax_rl_ext.trainers.settings import ScheduleSource, make_schedule, settings
+
+MOST_COMBINATIONS = 4096
 
 
 @settings
 class DQNTrainer(ReplayTrainer):
     """Regresses Q(s, a) on r + γ·max Q̄(s′, ·). It acts on the mean of its heads."""
 
-    _action_needs = "one Discrete action"
+    _action_needs = (
+        f"discrete actions, in at most {MOST_COMBINATIONS:,} combinations if there are several"
+    )
+    _policy_dist: distributions.JointChoice = dataclasses.field(init=False)
 
     value_body: LayerSource = models.MLPBody
     """The layers from observations to the features that the heads read."""
@@ -47,14 +52,17 @@ class DQNTrainer(ReplayTrainer):
     ensemble_size: Size = 1
 
     @classmethod
-    def _serves(cls, action_space: Space) -> bool:
-        return isinstance(action_space, Discrete)
+    def _serves(cls, action_space: spaces.Space) -> bool:
+        if any(isinstance(leaf, Box) for leaf in spaces.leaves(action_space)):
+            return False
+        sizes = spaces.choice_sizes(action_space)
+        return len(sizes) == 1 or math.prod(sizes) <= MOST_COMBINATIONS
 
     def _make_distribution(self) -> distributions.Distribution:
-        return distributions.create_distribution(self.task.action_space)
+        space = self.task.action_space
+        return distributions.JointChoice(spaces.choice_sizes(space), spaces.action_shape(space))
 
     def _declare(self) -> engine.Learner:
-        n_actions = self._policy_dist.n_inputs
         error = models.build_layer("td_error", self.td_error)
         has_variance = error.n_in == 2
         heads = models.QHeads(
@@ -63,33 +71,35 @@ class DQNTrainer(ReplayTrainer):
         )
         explore, schedule = self._exploration()
         body = models.build_layer("value_body", self.value_body)
-        self._network = network = self._binder.network(
-            NETWORK_NAME, "value_body", body, (n_actions,), top=[heads, explore]
+        self._network = network = self._binder.policy(
+            "value_body", body, self._policy_dist, heads=[heads], exploration=[explore]
         )
         derivations = {
             **fields.body_fields(network),
-            "actions": lambda f: f["raw_actions"],
+            "actions": lambda f: self._policy_dist.to_action(f["raw_actions"]),
             "all_q_values": lambda f: f.result_of(network).exposed["q_values"].mean(axis=-2),
         }
         if has_variance:
             derivations["log_variances"] = lambda f: _at(
-                f.result_of(network), f["actions"], "log_variances"
+                f.result_of(network), f["raw_actions"], "log_variances"
             )
         update = self._value_update(["policy", "value"], [network], [network], error, derivations)
         return self._learner_of([network], [update], {self._binder.paths[explore]: schedule})
 
     def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
-        return _at(fields.result_of(self._network), fields["actions"])
+        return _at(fields.result_of(self._network), fields["raw_actions"])
 
     def _target_values(self, ahead: engine.Fields) -> Array:
         target = ahead.target(self._network)
         if self.double_dqn:
             greedy = self._policy_dist.mode(ahead.frozen(self._network).outputs)
             return self._reduced(_at(target, greedy), ahead)
-        return self._reduced(target.exposed["q_values"].max(axis=-1), ahead)
+        allowed = distributions.is_allowed(target.outputs)[..., None, :]
+        best = jnp.where(allowed, target.exposed["q_values"], -jnp.inf).max(axis=-1)
+        return self._reduced(best, ahead)
 
     def _value_of(self, run: Runner, actions: Array) -> Array:
-        return _at(run(self._network), actions).mean(axis=-1)
+        return _at(run(self._network), self._policy_dist.to_point(actions)).mean(axis=-1)
 
     def _head(self, dueling: bool) -> tl.Layer:
         widths = self.head_widths

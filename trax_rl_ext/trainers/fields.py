@@ -5,13 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.distributions import Distribution, Gaussian
+from trax_rl_ext.distributions import Distribution, Gaussian, Mixed
 from trax_rl_ext.engine import Fields
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.spaces import Space, action_to_element
+from trax_rl_ext.spaces import Space, action_parts
 from trax_rl_ext.trajectory import Trajectory
 
 
@@ -36,16 +36,16 @@ def policy_fields(network: tl.Network, distribution: Distribution, space: Space)
     """Returns how the fields of a policy follow from the stored ones."""
     derivations: dict[str, Any] = {
         "actions": lambda f: distribution.to_action(f["raw_actions"]),
+        "executed_actions": lambda f: action_parts(space, f["actions"]),
         "dist_inputs": lambda f: as_stack(f.result_of(network).outputs)[0],
         "log_probs": lambda f: distribution.log_prob(f["dist_inputs"], f["raw_actions"]),
         "old_log_probs": lambda f: distribution.log_prob(f["old_dist_inputs"], f["raw_actions"]),
         "entropy": lambda f: distribution.entropy(f["dist_inputs"]),
     }
-    if isinstance(distribution, Gaussian):
+    if isinstance(distribution, Gaussian | Mixed):
         derivations["greedy_actions"] = lambda f: distribution.to_action(
             distribution.mode(f["dist_inputs"])
         )
-        derivations["executed_actions"] = lambda f: action_to_element(space, f["actions"])
     return derivations
 
 

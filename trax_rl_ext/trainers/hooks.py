@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, Tree
 
 _HOOKS = (
     "policy_loss_given_log_probs",
@@ -38,7 +38,7 @@ class TimeStepBatch(NamedTuple):
     is set, so an estimator need not tell the two kinds of ending apart.
     """
 
-    observation: Array
+    observation: Tree
     action: Array
     reward: Array
     done: Array

@@ -11,7 +11,6 @@ from trax_rl_ext.checks import Count, Flag, NonNegative, Size
 from trax_rl_ext.errors import MissingHookError
 from trax_rl_ext.losses.joint import ON_POLICY_STACK
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import hooks, targets
 from trax_rl_ext.trainers.policy_trainer import CriticTrainer
@@ -70,9 +69,7 @@ class ActorCriticJointTrainer(CriticTrainer):
         model = models.build_layer(
             "joint_model", self.joint_model, policy_distribution=distribution
         )
-        network = self._binder.network(
-            NETWORK_NAME, "joint_model", model, (distribution.n_inputs, 1)
-        )
+        network = self._binder.policy("joint_model", model, distribution, has_value=True)
         self._use_critic(targets.StateCritic(network, self._value_scale))
 
         def batches(state: engine.TrainState, experience: Trajectory) -> Slices:

@@ -7,7 +7,6 @@ from trax_rl_ext import engine, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Size
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.trainers import epochs
 from trax_rl_ext.trainers.policy_update import AdvantageBasedPolicyTrainer
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
@@ -52,9 +51,7 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
 
     def _declare(self) -> engine.Learner:
         model = models.build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
-        network = self._binder.network(
-            NETWORK_NAME, "model_fn", model, (self._policy_dist.n_inputs,)
-        )
+        network = self._binder.policy("model_fn", model, self._policy_dist)
         update = engine.Update(
             "policy",
             [network],

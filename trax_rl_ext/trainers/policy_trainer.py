@@ -13,6 +13,7 @@ from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import fields, targets, value_terms
+from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
@@ -67,6 +68,15 @@ class PolicyTrainer(StochasticPolicyTrainer):
             )
         actor = engine.Actor(networks[0], self._policy_dist, tuple(networks[1:]))
         return engine.Learner(actor, LastEpochs(self.n_replay_epochs), updates, self.task.gamma)
+
+    def _needs(self, sizes: Sizes) -> list[Need]:
+        n_envs, n_steps, _ = self._epoch_shape
+        n_kept = self.n_replay_epochs * n_envs * n_steps
+        return [
+            *super()._needs(sizes),
+            Need("n_replay_epochs", n_kept - n_envs * n_steps, sizes.step),
+            *of_batches(self, sizes, min(self._slice_length, n_steps), n_kept),
+        ]
 
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
         """Returns metrics that read fields by name, and stay whatever the hooks return."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import jax
+
 from trax_rl_ext import engine, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
@@ -29,7 +31,7 @@ class SeparatePolicyTrainer(PolicyTrainer):
         """
         estimates = targets.estimate(self._advantage_estimator, trajectory, values)
         arrays = (trajectory.observation, trajectory.action, estimates, trajectory.dist_inputs)
-        return tuple(array[:, : estimates.shape[1]] for array in (*arrays, trajectory.mask))
+        return jax.tree.map(lambda x: x[:, : estimates.shape[1]], (*arrays, trajectory.mask))
 
     @property
     def policy_loss(self) -> tl.Layer:

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import typing
 from collections.abc import Mapping
 from fractions import Fraction as Ratio
 from typing import ClassVar, NamedTuple
@@ -47,7 +46,7 @@ class PolicyTerms(NamedTuple):
 class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
     """Critics and policy take turns. A subclass gives the policy's terms and the target values."""
 
-    _action_needs = "a Box with finite bounds"
+    _action_needs = "a Box with finite bounds, or a Tuple or Dict of those"
     _has_target_policy: ClassVar[bool]
     _policy_dist: Gaussian = dataclasses.field(init=False)
 
@@ -60,12 +59,12 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
 
     @classmethod
     def _serves(cls, action_space: spaces.Space) -> bool:
-        space = action_space
+        space = spaces.flat_space(action_space)
         return isinstance(space, Box) and bool(spaces.has_range(space.low, space.high).all())
 
     @property
     def _action_radii(self) -> np.ndarray:
-        space = typing.cast(Box, self.task.action_space)
+        space = spaces.flat_space(self.task.action_space)
         return spaces.centre_and_radius(space.low, space.high)[1]
 
     @abc.abstractmethod

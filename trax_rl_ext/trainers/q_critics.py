@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.layers.network import Result
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, Tree
 
 
 class Runner(Protocol):
@@ -22,7 +22,7 @@ class Runner(Protocol):
         """Returns the result on the observations and `more` inputs."""
 
 
-def runner(variables: tl.Variables, observations: Array, steps: tl.Steps) -> Runner:
+def runner(variables: tl.Variables, observations: Tree, steps: tl.Steps) -> Runner:
     """Returns the runner on these."""
     return lambda network, *more: network.apply(
         variables, (observations, *more) if more else observations, steps=steps
@@ -58,4 +58,8 @@ def with_actions(source: LayerSource) -> LayerSource:
 
 def NoActions(shape: tuple[int, ...]) -> tl.Layer:
     """Maps observations to (observations, zeros in the shape of their actions)."""
-    return tl.Fn("NoActions", lambda x: (x, jnp.zeros((*x.shape[:2], *shape), int)), n_out=2)
+
+    def pair(observations: Tree) -> tuple[Tree, Array]:
+        return observations, jnp.zeros(jax.tree.leaves(observations)[0].shape[:2] + shape, int)
+
+    return tl.Fn("NoActions", pair, n_out=2)

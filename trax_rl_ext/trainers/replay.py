@@ -20,6 +20,7 @@ from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import epochs
 from trax_rl_ext.trainers.buffered import BufferedTrainer
+from trax_rl_ext.trainers.footprint import Need, Sizes
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
 from trax_rl_ext.trainers.terms import Reading
 
@@ -161,6 +162,13 @@ class ReplayTrainer(BufferedTrainer):
             self.n_warmup_interactions,
             schedules or {},
         )
+
+    def _needs(self, sizes: Sizes) -> list[Need]:
+        if self.value_train_steps_per_epoch is not None:
+            return super()._needs(sizes)
+        n_pieces = self._buffer.n_pieces(self._batch_size(self.value_batch_size))
+        plan = Need("updates_per_step or the batch size", int(self._n_value_steps) * n_pieces, 4)
+        return [*super()._needs(sizes), plan]
 
     def _default_epoch_shape(self) -> engine.EpochShape:
         return epochs.of_steps(self.task, 16)

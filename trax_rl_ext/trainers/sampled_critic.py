@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import losses
-from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.distributions import Distribution, is_allowed
 from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.losses.sampling_awr import Aggregate
 from trax_rl_ext.shapes import Array
@@ -40,7 +40,11 @@ class SampledCritic(QCritic):
         else:
             points = self.distribution.sample(copies, rng=key)
             log_shares = jnp.full(copies.shape[:3], -math.log(self.n_samples))
-        return points, self.values_of_many(run, self.distribution.to_action(points)), log_shares
+        q_values = self.values_of_many(run, self.distribution.to_action(points))
+        if self.lists_actions:  # Nothing trains the Q of a forbidden action, so it must not count.
+            mean = losses.aggregate_q_values(q_values, log_shares, "mean", 1)
+            q_values = jnp.where(is_allowed(dist_inputs), q_values, mean[..., None])
+        return points, q_values, log_shares
 
     def value_rows(
         self, variables: tl.Variables, rows: Trajectory, is_cut: Array, key: Array

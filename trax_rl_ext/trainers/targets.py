@@ -83,7 +83,7 @@ def successor_values(
         values, pending = carry
         times = jnp.argmax(pending, axis=1)
         step = jax.tree.map(lambda x: x[jnp.arange(n_rows), times], rows)
-        pair = jnp.stack([step.observations, step.next_observations], axis=1)
+        pair = jax.tree.map(lambda *x: jnp.stack(x, 1), step.observations, step.next_observations)
         starts = jnp.stack([step.starts, jnp.zeros_like(step.starts)], axis=1)
         steps = tl.Steps(jnp.ones_like(starts), starts)
         found = value(runner(variables._replace(memory=step.memory), pair, steps))[:, 1:]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+
 from trax_rl_ext import layers as tl
 from trax_rl_ext.engine import Fields, Objective, Term
 from trax_rl_ext.engine.objective import Derivations
@@ -42,7 +44,7 @@ class Terms:
         return Term(label, self._network(tag, label, layer), stack)
 
     def by_name(
-        self, tag: str, layer: tl.Layer, label: str | None = None, needs_gradient: bool = False
+        self, tag: str, layer: tl.Layer, label: str | None = None, is_extra: bool = False
     ) -> Term:
         """Returns a term that gets the fields which its first layer names."""
         label = label or f"the built-in {tag}"
@@ -56,9 +58,10 @@ class Terms:
 
         def read(fields: Fields) -> tuple[Tree, ...]:
             # Selecting the padding out keeps a NaN that the layer makes there from any gradient.
-            return tuple(tl.clear_padding(fields[name], fields["mask"]) for name in names)
+            stack = tuple(fields[name] for name in names)
+            return jax.tree.map(lambda x: tl.clear_padding(x, fields["mask"]), stack)
 
-        return Term(label, self._network(tag, label, layer), read, needs_gradient)
+        return Term(label, self._network(tag, label, layer), read, is_extra)
 
     def objective(
         self,

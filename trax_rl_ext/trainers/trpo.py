@@ -40,12 +40,12 @@ def refuse_moving(policy: tl.Network, update: engine.Update, harm: str, advice: 
     trained = [*update.networks, *(term.network for term in update.objective.losses.values())]
     theirs = {layer for network in trained for layer in network.layer.walk()}
     # A network's first layer is its encoder, which has no weights.
-    for layer in policy.layer.sublayers[1].walk():
-        if layer in theirs and layer.has_variables:
-            raise UsageError(
-                f"The policy's layer {layer.name} is in the value update too, whose steps would "
-                f"{harm}. Give the critic and its extra losses layers of their own, or {advice}."
-            )
+    shared = [x.name for x in policy.layer.sublayers[1].walk() if x in theirs and x.has_variables]
+    if shared:
+        raise UsageError(
+            f"The policy shares {', '.join(shared)} with the value update, whose steps would "
+            f"{harm}. Give the critic and its extra losses layers of their own, or {advice}."
+        )
 
 
 def ExactKL(distribution: Distribution, *more: tl.Layer) -> tl.Layer:

@@ -7,7 +7,6 @@ from trax_rl_ext import models, optimizers
 from trax_rl_ext.checks import Count, Flag
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.trainers.base import Trainer
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, settings
 
@@ -31,7 +30,7 @@ class TwoNetworks(Trainer):
         model = models.build_layer(
             "policy_model", self.policy_model, policy_distribution=distribution
         )
-        return self._binder.network(NETWORK_NAME, "policy_model", model, (distribution.n_inputs,))
+        return self._binder.policy("policy_model", model, distribution)
 
     def _critic_model(
         self, network: tl.Network, adapt: Callable[[LayerSource], LayerSource] = lambda x: x

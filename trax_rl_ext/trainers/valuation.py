@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from trax_rl_ext import engine
+from trax_rl_ext import engine, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
 from trax_rl_ext.layers.network import Result
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers.q_critics import Runner, runner
 
 
@@ -26,42 +27,43 @@ class Valuation:
     """Maps (a runner, actions in the environment's units) to Q, or to V, which ignores them."""
 
     @functools.partial(jax.jit, static_argnums=0)
-    def values(self, variables: tl.Variables, observations: Array) -> Array:
+    def values(self, variables: tl.Variables, observations: Tree) -> Array:
         """Returns the value of each step at its greedy action."""
         run = runner(variables, observations, _episodes(observations))
         return self.read(run, self._greedy_actions(run))
 
     @functools.partial(jax.jit, static_argnums=0)
     def sensitivities(
-        self, variables: tl.Variables, observations: Array, action: Array | None
+        self, variables: tl.Variables, observations: Tree, action: Array | None
     ) -> Array:
         """Returns the L1 norm of the last value's gradient with respect to each encoded step."""
         steps = _episodes(observations)
         actions = self._greedy_actions(runner(variables, observations, steps))
         actions = actions if action is None else actions.at[:, -1].set(action)
 
-        def encoded(network: tl.Network) -> Array:
+        def encoded(network: tl.Network) -> Tree:
             encoder = tl.Network(network.layer.sublayers[0], paths=self.paths)
             features = encoder.apply(variables, observations, steps=steps).outputs
-            if not jnp.issubdtype(features.dtype, jnp.floating):
+            if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(features)):
                 raise UsageError(
                     "A model with an Embedding reads integers, which have no gradient. To probe "
                     "it, use a Dense there: it gets the observations one-hot."
                 )
             return features
 
-        def last_value(nudges: Array) -> Array:
+        def last_value(nudges: Tree) -> Array:
             def run(network: tl.Network, *more: Array) -> Result:
                 rest = tl.Network(
                     tl.Serial(network.layer.sublayers[1:]), paths=tl.Paths(self.paths)
                 )
-                inputs = from_stack((encoded(network) + nudges, *more))
+                inputs = from_stack((optax.tree.add(encoded(network), nudges), *more))
                 return rest.apply(variables, inputs, steps=steps)
 
             return self.read(run, actions)[:, -1].sum()
 
-        gradient = jax.grad(last_value)(jnp.zeros_like(encoded(self.actor.network)))
-        return jnp.abs(gradient).reshape(*steps.mask.shape, -1).sum(axis=-1)
+        gradient = jax.grad(last_value)(shapes.zeros(encoded(self.actor.network)))
+        parts = [x.reshape(*steps.mask.shape, -1) for x in jax.tree.leaves(gradient)]
+        return jnp.abs(jnp.concatenate(parts, axis=-1)).sum(axis=-1)
 
     def _greedy_actions(self, run: Runner) -> Array:
         distribution = self.actor.distribution
@@ -69,6 +71,6 @@ class Valuation:
         return distribution.to_action(distribution.mode(dist_inputs))
 
 
-def _episodes(observations: Array) -> tl.Steps:
-    mask = jnp.ones(observations.shape[:2], bool)
+def _episodes(observations: Tree) -> tl.Steps:
+    mask = jnp.ones(jax.tree.leaves(observations)[0].shape[:2], bool)
     return tl.Steps(mask, mask.at[:, 1:].set(False))

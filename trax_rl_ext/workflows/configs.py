@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import logging
 import re
 import sys
 import tokenize
@@ -12,6 +11,8 @@ from pathlib import Path
 import gin
 
 from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.workflows import strictness
+from trax_rl_ext.workflows.reading import Reader, statements_in
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package once it is installed, and beside it in a checkout.
@@ -38,31 +39,17 @@ def load_config(config_files: Sequence[str | Path] = (), bindings: Sequence[str]
     for folder in [Path.cwd(), *(path.absolute().parent for path in paths)]:
         if str(folder) not in sys.path:
             sys.path.append(str(folder))
-    with _including_from([*(path.absolute().parent for path in paths), _SHIPPED]):
+    strictness.remember([])
+    reader = Reader([Path(), *(path.parent for path in paths), _SHIPPED])
+    with reader.installed():
         for path in paths:
-            with _blamed_on(str(path)), path.open(encoding="utf-8-sig") as file:
-                gin.parse_config(file)
+            with _blamed_on(str(path)):
+                gin.parse_config_file(str(path))
         for binding in bindings:
-            with _blamed_on(f"--config={binding!r}"):
+            with _blamed_on(source := f"--config={binding!r}"):
                 gin.parse_config(binding)
-
-
-@contextlib.contextmanager
-def _including_from(folders: Sequence[Path]) -> Iterator[None]:
-    """Lets `include` search these folders, and forgets them, so a later config gets its own."""
-
-    def is_worth_showing(record: logging.LogRecord) -> bool:
-        return record.module != "resource_reader"  # Gin logs an error for each folder it tries.
-
-    prefixes = gin.config._LOCATION_PREFIXES  # Gin can add to it, but not take away.
-    n_before = len(prefixes)
-    prefixes.extend(map(str, folders))
-    logging.root.addFilter(is_worth_showing)
-    try:
-        yield
-    finally:
-        logging.root.removeFilter(is_worth_showing)
-        del prefixes[n_before : n_before + len(folders)]
+                reader.statements += statements_in(binding, source)
+    strictness.remember(reader.statements)
 
 
 def _find(name: str | Path) -> Path:
@@ -77,8 +64,8 @@ def _find(name: str | Path) -> Path:
 def _blamed_on(source: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeError as error:
-        raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError:
+        raise UsageError(f"{source} nests its brackets too deeply. Flatten that value.") from None
     except (SyntaxError, tokenize.TokenError) as error:
         raise UsageError(
             f"Cannot parse {source}: {error}\nA binding reads Name.parameter = value, where text "
@@ -88,7 +75,7 @@ def _blamed_on(source: str) -> Iterator[None]:
         raise UsageError(
             f"Cannot use {source}: {error}\nInstall the module, or add its folder to PYTHONPATH."
         ) from error
-    except (ValueError, KeyError, ImportError, OSError) as error:
+    except (ValueError, TypeError, KeyError, ImportError, OSError) as error:
         raise UsageError(f"Cannot use {source}: {error}{_nearest_name(str(error))}") from error
 
 
@@ -104,4 +91,8 @@ def _nearest_name(message: str) -> str:
     ):
         known = {selector.rpartition(".")[2] for selector, _ in gin.config._REGISTRY.items()}
         return suggestion(found[1], known).replace(" ", "\n", 1)
+    if found := re.search(
+        r"Ambiguous selector '\w+', matches \['(?:[\w.]*\.)?(\w+\.\w+)'", message
+    ):
+        return f"\nWrite its module too, as in {found[1]}."
     return ""

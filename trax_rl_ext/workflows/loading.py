@@ -16,6 +16,7 @@ def load_policy(
     model: LayerSource | None = None,
     distribution: Distribution | None = None,
     *,
+    best: bool = False,
     value_model: LayerSource | None = None,
     extra_losses: Extras | None = None,
     low_level: TrainedPolicy | None = None,
@@ -27,11 +28,12 @@ def load_policy(
         model: needed if the model has layers of your own: what the trainer was given as its
             `policy_model`, `joint_model`, `model_fn` or `value_body`.
         distribution: needed if that is a class of your own.
+        best: whether to take the policy with the best evaluation instead.
         value_model: needed for a meta-trained policy, if its critic has layers of your own.
         extra_losses: the same, if it has losses under `inner/`.
         low_level: the same, if its low-level policy has layers of your own.
     """
-    stored = StoredPolicy.read(output_dir)
+    stored = StoredPolicy.read(output_dir, best)
     if storage.is_meta_trained(stored):
         return storage.rebuild(stored, model, distribution, value_model, extra_losses, low_level)
     if value_model or extra_losses or low_level:

@@ -10,16 +10,16 @@ import gin
 
 from trax_rl_ext.checks import Factory, Seed, Size, check
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.errors import RunFolderError, UsageError
-from trax_rl_ext.records.config_text import unused_bindings
+from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.trainers.run import Plan
+from trax_rl_ext.workflows import strictness
 
 _logger = logging.getLogger(__name__)
 
 
-@gin.configurable(denylist=["output_dir", "seed", "dry_run"])
+@gin.configurable(denylist=["output_dir", "seed", "allow_changes", "dry_run"])
 def train_rl(
     output_dir: str | Path | None,
     seed: int = 0,
@@ -29,11 +29,13 @@ def train_rl(
     report_every: int = Plan.report_every,
     eval_every: int | None = Plan.eval_every,
     checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
+    allow_changes: bool = False,
     dry_run: bool = False,
 ) -> Trainer:
     """Trains `trainer` on the configured `RLTask`, or resumes what is in `output_dir`.
 
-    With `dry_run` it only makes the trainer. The other arguments are those of `run_until`.
+    With `dry_run` it only makes the trainer. The other arguments are the trainer's, and
+    those of `run_until`.
     """
     if trainer is None:
         raise UsageError(
@@ -41,18 +43,30 @@ def train_rl(
             "train_rl.trainer = @PPOTrainer."
         )
     plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
-    task = RLTask()  # type: ignore[call-arg]  # Gin supplies the environment.
-    made = check("train_rl.trainer", trainer, Factory)(task, output_dir=output_dir, seed=seed)
-    if unused := unused_bindings():
-        _logger.warning("These bindings have no effect on this run: %s.", ", ".join(unused))
+    make = check("train_rl.trainer", trainer, Factory)
+    strictness.check_macros()
+    try:
+        task = RLTask()  # type: ignore[call-arg]  # Gin supplies the environment.
+        # A subclass with an __init__ of its own need not know this argument.
+        allowance = {"allow_changes": True} if allow_changes else {}
+        made = make(task, output_dir=output_dir, seed=seed, **allowance)
+    except (TypeError, RunFolderError):
+        strictness.check_scopes()  # A misspelt one would explain a missing or changed value.
+        raise
+    strictness.warn_of_idle(strictness.check_scopes())
     if not dry_run:
         with contextlib.closing(made):
             made.run_until(**vars(plan))
     return made
 
 
-def train_seeds(output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1) -> None:
-    """Trains one seed in `output_dir`, or several in turn, each in its `seed_K` below it."""
+def train_seeds(
+    output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1, allow_changes: bool = False
+) -> None:
+    """Trains one seed in `output_dir`, or several in turn, each in its `seed_K` below it.
+
+    One that diverges raises `TrainingError` only after the others have trained.
+    """
     check("--seed", first_seed, Seed)
     check("--n_seeds", n_seeds, Size)
     root = RunFolder(output_dir)
@@ -62,13 +76,23 @@ def train_seeds(output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1) -
             f"{root.path} holds {'several seeds' if has_seeds else 'a single run'}. Give the "
             "--n_seeds that it was started with, or a new --output_dir."
         )
+    failures = []
     for seed in range(first_seed, first_seed + n_seeds):
         folder = root if n_seeds == 1 else RunFolder(root.path / f"seed_{seed}")
-        with _configuration_errors():
-            train_rl(folder.path, seed)
+        try:
+            with _configuration_errors():
+                train_rl(folder.path, seed, allow_changes=allow_changes)
+        except TrainingError as error:
+            if n_seeds == 1:
+                raise
+            failures.append(f"{folder.path}: {error}")
+            _logger.warning("Failed: %s. Going on with the other seeds.", folder.path)
+            continue
         eval_return = folder.read_summary().get("eval_return")
-        score = "" if eval_return is None else f" Greedy return: {eval_return:.5g}."
+        score = "" if eval_return is None else f" Evaluation return: {eval_return:.5g}."
         _logger.info("Finished: %s.%s", folder.path, score)
+    if failures:
+        raise TrainingError("\n".join([f"{len(failures)} of {n_seeds} seeds failed.", *failures]))
 
 
 def check_config() -> str:
@@ -80,14 +104,11 @@ def check_config() -> str:
 @contextlib.contextmanager
 def _configuration_errors() -> Iterator[None]:
     """Rewords Python's errors for a call that gin could not complete."""
+    strictness.check_macros()  # Gin fills in those of `train_rl` before that can check them.
     try:
         yield
     except TypeError as error:
         message = str(error)
-        if found := re.search(r"'macro' .* in scope '(.+?)'", message):
-            raise UsageError(
-                f"The macro %{found[1]} has no value. Bind it: {found[1]} = ..."
-            ) from error
         if found := re.search(
             r"(?s)No values supplied .*?\['(\w+)'.*?configurable '(\w+)'", message
         ):

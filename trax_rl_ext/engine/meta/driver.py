@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine.drivers import Driver
+from trax_rl_ext.engine.drivers import Driver, jit_in_place
 from trax_rl_ext.engine.meta.learning import MetaLearner
 from trax_rl_ext.engine.meta.rollouts import TaskRollouts
 from trax_rl_ext.engine.meta.stages import Stage, stages
@@ -26,7 +26,7 @@ class MetaDriver(Driver):
         super().__init__(task, learner, shape)
         self._rollouts = TaskRollouts(learner.actor, learner.shape.n_episodes, shape.n_steps)
         self._take_turn = jax.jit(learner.taking_turn)
-        self._compiled_learn = jax.jit(self._learn, donate_argnums=0)
+        self._compiled_learn = jit_in_place(self._learn)
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int

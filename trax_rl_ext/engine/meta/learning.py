@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes
 from trax_rl_ext.engine.learning import LENGTH, RETURN, Learner
 from trax_rl_ext.engine.meta.adaptation import Adaptation
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import Totals, TrainState, derive_key, tally
-from trax_rl_ext.shapes import Array, ShapeDtype, Tree
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.spaces import Space
 from trax_rl_ext.trajectory import Trajectory
 
 _RETURN_BEFORE = "rl/avg_return_before_adaptation"
@@ -33,7 +35,7 @@ class MetaShape(NamedTuple):
     def split(self, rows: Trajectory) -> list[Trajectory]:
         """Undoes `join`."""
         stacked = jax.tree.map(lambda x: x.reshape(*self, *x.shape[1:]), rows)
-        return [item(stacked, index) for index in range(self.n_stages)]
+        return [shapes.index(stacked, index) for index in range(self.n_stages)]
 
 
 class Initializations(NamedTuple):
@@ -56,14 +58,14 @@ class MetaLearner(Learner):
 
     _tags = (RETURN, LENGTH, _RETURN_BEFORE)
 
-    def init(self, key: Array, observation: ShapeDtype, shape: EpochShape) -> TrainState:
+    def init(self, key: Array, space: Space, shape: EpochShape) -> TrainState:
         if self.n_initializations == 1:
-            return super().init(key, observation, shape)
+            return super().init(key, space, shape)
         others = [derive_key(key, f"initialization {k}") for k in range(1, self.n_initializations)]
         init_one = super().init
-        states = jax.vmap(lambda key: init_one(key, observation, shape))(jnp.stack([key, *others]))
+        states = jax.lax.map(lambda key: init_one(key, space, shape), jnp.stack([key, *others]))
         several = Initializations((states.variables, states.slots), jnp.zeros(self.shape.n_tasks))
-        return item(states, 0)._replace(initializations=several)
+        return shapes.index(states, 0)._replace(initializations=several)
 
     def learn(self, state: TrainState, new: Trajectory) -> TrainState:
         turn = self.turn(state.epoch)
@@ -74,6 +76,9 @@ class MetaLearner(Learner):
         saved = jax.tree.map(lambda all_, one: all_.at[turn].set(one), several.saved, now)
         return state._replace(initializations=several._replace(saved=saved))
 
+    def trained_weights(self, state: TrainState) -> Tree:
+        return [start.weights for start in self.starts(state)]
+
     def turn(self, epoch: Tree) -> Tree:
         """Returns which initialisation an epoch trains."""
         return epoch // self.n_epochs_per_turn % self.n_initializations
@@ -82,7 +87,9 @@ class MetaLearner(Learner):
         """Returns the variables of each initialisation."""
         if self.n_initializations == 1:
             return [state.variables]
-        return [item(state.initializations.saved[0], k) for k in range(self.n_initializations)]
+        return [
+            shapes.index(state.initializations.saved[0], k) for k in range(self.n_initializations)
+        ]
 
     def rivals(self, state: TrainState) -> list[tl.Variables]:
         """Returns those that have had a turn, but for the one that the next epoch trains."""
@@ -95,12 +102,12 @@ class MetaLearner(Learner):
         if self.n_initializations == 1:
             return state
         saved = state.initializations.saved
-        variables, slots = item(saved, self.turn(state.epoch))
+        variables, slots = shapes.index(saved, self.turn(state.epoch))
         best = jnp.stack([jnp.full(self.shape.n_tasks, -jnp.inf), *rivals_returns]).max(axis=0)
         several = Initializations(saved, best)
         return state._replace(variables=variables, slots=slots, initializations=several)
 
-    def _init_variables(self, key: Array, observations: Array) -> tl.Variables:
+    def _init_variables(self, key: Array, observations: Tree) -> tl.Variables:
         return self.adaptation.init(self.actor, key, observations)
 
     def _tally_episodes(
@@ -120,8 +127,3 @@ def dominance_weights(state: TrainState, returns: Array, temperature: float) -> 
         return jnp.ones_like(returns)
     leads = (returns - state.initializations.best_other_returns) / temperature
     return len(leads) * jax.nn.softmax(jax.nn.log_sigmoid(leads))
-
-
-def item(tree: Tree, index: Array | int) -> Tree:
-    """Returns one entry along the first axis of every array."""
-    return jax.tree.map(lambda x: x[index], tree)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import shuffled_passes
 from trax_rl_ext.engine.meta.adaptation import InnerStep
-from trax_rl_ext.engine.objective import Batch, Context, Evaluation, Objective, Term
+from trax_rl_ext.engine.objective import Batch, Context, Evaluation, Objective, Term, gradient_label
 from trax_rl_ext.layers.frame import Mode
 from trax_rl_ext.shapes import Array
 
@@ -55,6 +55,14 @@ class MetaObjective(Objective):
     @property
     def all_losses(self) -> Mapping[str, Term]:
         return {**(self.inner.objective.losses if self.inner else {}), **self.losses}
+
+    @property
+    def vitals(self) -> dict[str, str]:
+        if self.inner is None:
+            return super().vitals
+        inner = self.inner.objective
+        gradient = {self.inner.names[-1]: gradient_label(inner.losses.values())}
+        return inner.vitals | gradient | super().vitals
 
     def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
         one_task = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))

@@ -1,13 +1,16 @@
 """What a task's advantages are estimated with: linear features, or a critic."""
 
 import dataclasses
+import functools
 
 import jax.numpy as jnp
 from gymnasium.spaces import flatdim
+from jax.custom_batching import sequential_vmap
 
 from trax_rl_ext import advantages, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.models.encoder import join_parts
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
 
@@ -28,7 +31,7 @@ class LinearBaseline:
     gamma: float
 
     def __post_init__(self) -> None:
-        if (size := flatdim(self.observation_space)) > MOST_LINEAR_INPUTS:
+        if (size := flatdim(spaces.unmasked(self.observation_space))) > MOST_LINEAR_INPUTS:
             raise UsageError(
                 f"The linear baseline takes observations of at most {MOST_LINEAR_INPUTS:,} "
                 f"numbers, but these have {size:,}. Set MAMLTrainer.baseline = 'critic'."
@@ -39,7 +42,7 @@ class LinearBaseline:
     ) -> tuple[Array, Array]:
         """Returns the values of whole episodes, one in each row, and zeros for their successors."""
         encoder = models.ObservationEncoder(self.observation_space, False, False)
-        observations = encoder(rows.observations).reshape(*rows.mask.shape, -1).astype(float)
+        observations = join_parts(encoder(rows.observations))
         times = jnp.indices(rows.mask.shape)[1, ..., None] / _TIME_UNIT
         parts = [observations, observations**2, *(times**power for power in (1, 2, 3, 0))]
         features = tl.clear_padding(jnp.concatenate(parts, axis=-1), rows.mask)
@@ -53,10 +56,13 @@ def _ridge_regression(features: Array, targets: Array) -> Array:
     n_features = features.shape[1]
     system = jnp.concatenate([features, _RIDGE**0.5 * jnp.eye(n_features)])
     scales = jnp.linalg.norm(system, axis=0, keepdims=True)
-    solution, *_ = jnp.linalg.lstsq(
-        system / scales, jnp.pad(targets, (0, n_features)), _LEAST_SINGULAR_VALUE
-    )
-    return solution / scales[0]
+    # One task at a time: jaxlib hangs if batched decompositions occupy all its CPU threads.
+    decompose = sequential_vmap(lambda x: jnp.linalg.svd(x, full_matrices=False))
+    left, singular, right = decompose(system / scales)
+    inverses = jnp.where(singular >= _LEAST_SINGULAR_VALUE * singular[0], 1 / singular, 0)
+    matmul = functools.partial(jnp.matmul, precision="highest")
+    projected = matmul(left.T, jnp.pad(targets, (0, n_features))[:, None])
+    return matmul(right.T, inverses[:, None] * projected)[:, 0] / scales[0]
 
 
 def on_body(policy_model: tl.Layer, head: tl.Layer) -> tl.Layer:

@@ -14,7 +14,6 @@ from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size
 from trax_rl_ext.engine import meta
 from trax_rl_ext.engine.natural_gradient import NaturalGradient
 from trax_rl_ext.engine.objective import Batch, Derivations
-from trax_rl_ext.policy import blank_observation
 from trax_rl_ext.trainers import fields, targets, value_terms
 from trax_rl_ext.trainers.maml.baselines import LinearBaseline
 from trax_rl_ext.trainers.terms import Terms
@@ -125,7 +124,7 @@ class InnerLoop:
         """Returns the signature of the variables at `paths`."""
         init = functools.partial(self.in_use.init, self.actor)
         return jax.eval_shape(
-            init, jax.random.PRNGKey(0), blank_observation(self._observation_space)
+            init, jax.random.PRNGKey(0), spaces.blank_observations(self._observation_space, 1)
         )
 
     def policy_term(self, tag: str, form: tl.Layer, entropy_coeff: float) -> engine.Term:

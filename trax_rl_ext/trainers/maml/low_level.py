@@ -20,7 +20,7 @@ def load(source: Any) -> TrainedPolicy:
         return source
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"MAMLTrainer.low_level must be a run folder or a policy: {source!r}.")
-    if RunFolder(os.fspath(source)).checkpoints.latest() is None:
+    if not RunFolder(os.fspath(source)).checkpoints.numbers():
         raise UsageError(
             f"MAMLTrainer.low_level is {source}, which holds no checkpoint. Train the low level "
             "first. For navigation: trax-rl train --config_file=sac_subgoal_navigation "
@@ -40,6 +40,11 @@ def latent_space(policy: TrainedPolicy, task: RLTask) -> spaces.Space:
         raise UsageError(
             f"MAMLTrainer.low_level acts in {policy.action_space}, but {task.env_name} takes "
             f"actions in {task.action_space}. Train it on the same actions."
+        )
+    if any(isinstance(x.observed_space, spaces.Masked) for x in (policy, task)):
+        raise UsageError(
+            "A hierarchy cannot honour an action mask, since the latent is chosen first. Leave "
+            "MAMLTrainer.low_level out, or set RLTask.use_action_mask = False for both levels."
         )
     both, size = policy.observation_space, flatdim(task.observation_space)
     if isinstance(both, Tuple) and len(both) == 2:

@@ -10,15 +10,16 @@ import jax
 import numpy as np
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import spaces
+from trax_rl_ext import shapes, spaces
 from trax_rl_ext.checks import Count, Flag, Seed, Size, checked
 from trax_rl_ext.engine import meta
-from trax_rl_ext.engine.meta.learning import item
+from trax_rl_ext.engine.meta.stages import mean_returns
 from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.envs.task_distributions import task_keys
 from trax_rl_ext.errors import TrainingError, UsageError
 from trax_rl_ext.policy import TrainedPolicy, variables_at
+from trax_rl_ext.records.arrays import named_arrays
 from trax_rl_ext.trainers.maml.inner_loop import InnerLoop
 
 _KEPT = ("observations", "actions", "rewards", "next_observations", "terminated", "mask")
@@ -59,12 +60,12 @@ class MetaPolicy(TrainedPolicy):
         self,
         protocol: Protocol,
         starts: Sequence[tl.Variables],
-        observation_space: spaces.Space,
+        observed_space: spaces.Space,
         action_space: spaces.Space,
         n_steps_taken: int = 0,
     ) -> None:
         inner_loop = protocol.inner_loop
-        super().__init__(inner_loop.lone_actor, starts[0], observation_space, action_space)
+        super().__init__(inner_loop.lone_actor, starts[0], observed_space, action_space)
         self._protocol = protocol
         needed = [variables_at(inner_loop.paths, start) for start in starts]
         self._starts = jax.tree.map(np.array, needed)
@@ -84,13 +85,13 @@ class MetaPolicy(TrainedPolicy):
                 "task.sample(0), or call evaluate_adaptation."
             )
         *_, last = self._stages(task, task_keys(seed, [0]), n_steps)
-        variables = item(jax.device_get(last.variables), 0)
+        variables = shapes.index(jax.device_get(last.variables), 0)
         if not all(np.isfinite(array).all() for array in jax.tree.leaves(variables.weights)):
             raise TrainingError(
                 f"Adapting to {task.env_name} gave weights that are not finite. Check its "
                 "observations and rewards, or train with a smaller eval_first_step_size."
             )
-        both_spaces = task.observation_space, task.action_space
+        both_spaces = task.observed_space, task.action_space
         return MetaPolicy(self._protocol, [variables], *both_spaces, self._n_steps_taken + n_steps)
 
     @checked
@@ -107,7 +108,8 @@ class MetaPolicy(TrainedPolicy):
 
         def outcome(stage: meta.Stage) -> HeldOut:
             episodes = self._fields_of(stage) if keep_episodes else None
-            return HeldOut(np.asarray(stage.returns), np.asarray(stage.initializations), episodes)
+            returns = mean_returns(stage.episodes.logged_rewards)
+            return HeldOut(np.asarray(returns), np.asarray(stage.initializations), episodes)
 
         keys, size = task_keys(seed, range(n_tasks)), self._protocol.n_tasks_at_once
         groups = [
@@ -127,13 +129,15 @@ class MetaPolicy(TrainedPolicy):
     def _fields_of(self, stage: meta.Stage) -> dict[str, np.ndarray]:
         actions = self.actor.distribution.to_action(stage.episodes.actions)
         episodes = stage.episodes._replace(actions=actions).cleared()
-        return {name: np.asarray(getattr(episodes, name)) for name in _KEPT}
+        return named_arrays(jax.device_get({name: getattr(episodes, name) for name in _KEPT}))
 
     def _check_fits(self, task: Any) -> None:
         if not isinstance(task, RLTask):
             raise UsageError(f"task must be an RLTask, as in RLTask(my_env), but is {task!r}.")
-        for kind in ("observation_space", "action_space"):
-            ours, theirs = getattr(self, kind), getattr(task, kind)
+        for kind, ours, theirs in [
+            ("observation_space", self.observed_space, task.observed_space),
+            ("action_space", self.action_space, task.action_space),
+        ]:
             if not spaces.are_alike(ours, theirs):
                 raise UsageError(
                     f"The {kind} of {task.env_name} is {theirs}, but this policy was trained on "

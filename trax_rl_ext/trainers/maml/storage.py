@@ -64,7 +64,7 @@ def rebuild(
         )
     actor = stored.actor(paths, model, distribution, low_level)
     if "value_model" in description:
-        encoder, policy_model = actor.network.layer.sublayers
+        encoder, policy_model, *_ = actor.network.layer.sublayers
         if description["value_encoder"] is not None:
             encoder = recipes.rebuild(description["value_encoder"])
         source = value_model or stored.rebuild(description["value_model"], "value_model")

@@ -15,7 +15,8 @@ from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.engine import meta
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy, variables_at
+from trax_rl_ext.policy import TrainedPolicy, variables_at
+from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
 from trax_rl_ext.trainers.maml import choices, low_level, storage
 from trax_rl_ext.trainers.maml.baselines import on_body
 from trax_rl_ext.trainers.maml.inner_loop import AdaptationSettings, InnerLoop
@@ -61,8 +62,8 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def to_policy(self) -> MetaPolicy:
         """Returns a copy of the policy as it is now, which can adapt."""
-        starts, task = self._learner.starts(self._run.state), self.task
-        return MetaPolicy(self._protocol, starts, task.observation_space, task.action_space)
+        starts, task = self._learner.starts(self._standing.state), self.task
+        return MetaPolicy(self._protocol, starts, task.observed_space, task.action_space)
 
     @checked
     def evaluate(
@@ -112,9 +113,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         for reason, names in choices.idle_settings(self):
             self._note_idle(reason, *names)
         task, actor = self.task, self._make_actor()
-        inner = InnerLoop(
-            self, task.gamma, actor, task.observation_space, self._choices, self._terms
-        )
+        inner = InnerLoop(self, task.gamma, actor, task.observed_space, self._choices, self._terms)
         shape = meta.MetaShape(self.n_inner_steps + 1, self.n_tasks_per_epoch, self._n_episodes)
         n_eval_episodes = self.n_eval_episodes or shape.n_episodes
         self._protocol = Protocol(inner, n_eval_episodes, self._epoch_shape.n_steps, shape.n_tasks)
@@ -134,7 +133,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         model = models.build_layer(
             "policy_model", self.policy_model, policy_distribution=distribution
         )
-        policy = self._binder.network(NETWORK_NAME, "policy_model", model, (distribution.n_inputs,))
+        policy = self._binder.policy("policy_model", model, distribution)
         critics = self._make_critics(model)
         if low is None:
             return engine.Actor(policy, distribution, critics)
@@ -144,7 +143,8 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             critics,
             low_level=low.actor,
             low_level_variables=low.variables,
-            observation_space=self.task.observation_space,
+            low_level_space=low.observed_space,
+            observation_space=self.task.observed_space,
             latent_space=self._choices,
         )
 
@@ -157,6 +157,16 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         model = self._value_layer = models.build_layer("value_model", source)
         model = on_body(policy_model, model) if is_head else model
         return (self._binder.network("value", "value_model", model, (1,)),)
+
+    def _needs(self, sizes: Sizes) -> list[Need]:
+        length = self.n_tasks_per_epoch * self._epoch_shape.n_steps
+        n_copies = self.n_tasks_per_epoch + self.n_initializations
+        return [
+            *super()._needs(sizes),
+            *of_batches(self, sizes, length, length * self._n_episodes),
+            Need("n_tasks_per_epoch or n_initializations", n_copies, sizes.weights),
+            Need("n_eval_episodes", self._epoch_shape.n_steps * self.n_eval_episodes, sizes.step),
+        ]
 
     def _make_driver(self) -> engine.Driver:
         return meta.MetaDriver(self.task, self._learner, self._epoch_shape)
@@ -191,6 +201,6 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def _stored_policy(self) -> tuple[dict[str, Any], shapes.Tree]:
         description, _ = super()._stored_policy()
-        protocol, starts = self._protocol, self._learner.starts(self._run.state)
+        protocol, starts = self._protocol, self._learner.starts(self._standing.state)
         more = storage.describe(protocol, self._value_layer, self.extra_losses, len(starts))
         return description | more, [variables_at(protocol.inner_loop.paths, x) for x in starts]

@@ -1,0 +1,99 @@
+"""Notes the first number that is not finite, on the device, so that the host can name it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext import shapes
+from trax_rl_ext.errors import TrainingError
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trajectory import Trajectory
+
+_OF_ENVIRONMENTS = "Fix the environment, or a wrapper around it."
+_OF_LEARNING = (
+    "Check the loss, or lower the learning rate. --jax_debug_nans finds the operation, and "
+    "tl.BreakOnNonFinite() stops there."
+)
+ACTIONS, REWARDS = "The policy's action", "The field rewards"
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """The first of several suspects to have been found, if any was."""
+
+    found: Array
+    """[the suspect's number from 1 or else 0, an environment or −1, the step of its episode]."""
+    suspects: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def none(cls, observations: Tree, suspects: Sequence[str]) -> "Fault":
+        """Returns no fault, in these suspects or in experience with such observations."""
+        names = [*observation_names(observations), ACTIONS, REWARDS, *suspects]
+        return cls(jnp.zeros(3, jnp.int32), tuple(names))
+
+    @property
+    def is_found(self) -> Array:
+        """Whether training must stop."""
+        return self.found[0] != 0
+
+    def checking(self, values: Mapping[str, Array]) -> "Fault":
+        """Notes the first of these suspects whose scalar is not finite."""
+        numbers = jnp.array([self.suspects.index(name) + 1 for name in values])
+        is_broken = ~jnp.isfinite(jnp.stack(list(values.values())))
+        return self._noting(is_broken.any(), numbers[is_broken.argmax()], -1, 0)
+
+    def checking_experience(self, new: Trajectory, lengths: Array) -> "Fault":
+        """Notes the first in the first row that has one, since that is no consequence of another.
+
+        `lengths` counts the steps of each episode so far.
+        """
+        names = observation_names(new.observations)
+        before, after = map(jax.tree.leaves, (new.observations, new.next_observations))
+        in_order = [
+            *((name, x, -1) for name, x in zip(names, before, strict=True)),
+            (ACTIONS, new.actions, 0),
+            *((name, x, 0) for name, x in zip(names, after, strict=True)),
+            (REWARDS, new.rewards, 0),
+        ]
+        broken = [~jnp.isfinite(x).all(axis=range(2, x.ndim)) for _, x, _ in in_order]
+
+        def locate(fault: Fault) -> Fault:
+            is_broken = jnp.stack(broken, axis=-1)
+            row, time, kind = jnp.unravel_index(is_broken.argmax(), is_broken.shape)
+            kinds = jnp.array([(self.suspects.index(name) + 1, at) for name, _, at in in_order])
+            return fault._noting(True, kinds[kind, 0], row, lengths[row, time] + kinds[kind, 1])
+
+        return shapes.when(jnp.stack([x.any() for x in broken]).any(), locate, self)
+
+    def raise_if_found(self) -> None:
+        """Raises `TrainingError`, on the host."""
+        number, index, step = np.asarray(self.found).tolist()
+        if number:
+            name = self.suspects[number - 1]
+            raise in_learning(name) if index < 0 else in_environment(name, index, step)
+
+    def _noting(self, is_broken: Array | bool, *found: Array | int) -> "Fault":
+        new = jnp.array(found).astype(jnp.int32)
+        return Fault(jnp.where(is_broken & ~self.is_found, new, self.found), self.suspects)
+
+
+def in_environment(name: str, index: int, step: int) -> TrainingError:
+    """Returns the error for something in an environment's step, of which the reset is number 0."""
+    when = f"step {step} of an episode" if step else "the reset that begins an episode (step 0)"
+    advice = _OF_LEARNING if name == ACTIONS else _OF_ENVIRONMENTS
+    return TrainingError(f"{name} is not finite in environment {index}, at {when}. {advice}")
+
+
+def in_learning(name: str) -> TrainingError:
+    """Returns the error for a loss, a gradient or a weight."""
+    return TrainingError(f"{name} is not finite. {_OF_LEARNING}")
+
+
+def observation_names(observations: Tree) -> list[str]:
+    """Returns what an error calls each array of the observations."""
+    paths = [path for path, _ in jax.tree.leaves_with_path(observations)]
+    return [f"The field observations{jax.tree_util.keystr(path)}" for path in paths]

@@ -1,0 +1,62 @@
+"""Short texts for Python objects that gin cannot name, by which a resumed run notices changes."""
+
+import functools
+import inspect
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import recipes
+
+
+def sketch(value: Any) -> str:
+    """Returns a text that is the same in every process that makes the value in the same way.
+
+    A shipped part shows its call. The user's own code shows only its name and the floats that it
+    holds or mentions: those are hyper-parameters, where anything else may be a state that changes.
+    """
+    if isinstance(value, None | bool | int | float | str | np.generic):
+        return str(value)
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+        return f"[{', '.join(map(sketch, value))}]"
+    if isinstance(value, Mapping):
+        return _call("", {str(key): value[key] for key in sorted(value, key=str)})
+    if isinstance(value, functools.partial):
+        return _call(sketch([value.func, *value.args]), value.keywords)
+    if call := recipes.call_of(value):
+        return _call(*call)
+    if isinstance(value, tl.Layer):
+        floats = [x for held in vars(value).values() for x in _floats(held, set())]
+        return value.name + sketch([*floats, *value.sublayers])
+    name = getattr(value, "__name__", type(value).__name__)
+    return name + (sketch(floats) if (floats := list(_floats(value, set()))) else "")
+
+
+def _call(name: str, arguments: Mapping[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={sketch(value)}' for key, value in arguments.items())})"
+
+
+def _floats(value: Any, seen: set[int]) -> Iterator[float]:
+    if isinstance(value, float):
+        yield float(value)
+    inner: list[Any] = []
+    if isinstance(value, types.CodeType):
+        inner = list(value.co_consts)
+    elif inspect.isfunction(value) and id(value) not in seen:
+        seen.add(id(value))
+        cells = filter(_is_filled, value.__closure__ or ())
+        inner = [*(value.__defaults__ or ()), *(cell.cell_contents for cell in cells)]
+        if str(value.__module__).startswith("trax_rl_ext."):  # Its numbers are no settings.
+            inner = list(filter(inspect.isfunction, inner))
+        else:
+            named = [value.__globals__.get(name) for name in value.__code__.co_names]
+            inner += [value.__code__, *(x for x in named if isinstance(x, float))]
+    for item in inner:
+        yield from _floats(item, seen)
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    return cell != types.CellType()

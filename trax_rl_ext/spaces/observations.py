@@ -1,0 +1,79 @@
+"""How observations are stored: an array for each part, in nested dictionaries."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from trax_rl_ext import shapes
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import ShapeDtype, Tree
+from trax_rl_ext.spaces import nests
+from trax_rl_ext.spaces.masks import MASK, Masked, unmasked
+from trax_rl_ext.spaces.nests import Space
+
+
+def observation_signature(space: Space) -> Tree:
+    """Returns the signature of one stored observation."""
+    signature = nests.map_leaves(_signature, unmasked(space))
+    if isinstance(space, Masked) and space.is_apart:
+        return {MASK: ShapeDtype((sum(space.sizes),), bool), "observation": signature}
+    return signature
+
+
+def blank_observations(space: Space, *batch_shape: int) -> Tree:
+    """Returns stored observations of zeros."""
+    signature = observation_signature(space)
+    return shapes.zeros(jax.tree.map(lambda x: x.replace(shape=batch_shape + x.shape), signature))
+
+
+def observation_leaves(space: Space, observation: Any, mask: Any = None) -> list[Any]:
+    """Returns a raw observation's value for each leaf of the signature. No mask allows all."""
+    flags = [space.flags(mask)] if isinstance(space, Masked) and space.is_apart else []
+    try:
+        return flags + nests.take_apart(unmasked(space), observation)
+    except (TypeError, KeyError, IndexError) as error:
+        raise _not_an_element(space, error) from error
+
+
+def stack_observations(space: Space, observations: Iterable[Any], mask: Any = None) -> Tree:
+    """Returns raw observations, which all have this mask, as one batch in their stored layout."""
+    signatures, layout = jax.tree.flatten(observation_signature(space))
+    rows = [observation_leaves(space, observation, mask) for observation in observations]
+    try:
+        columns = [np.array([row[i] for row in rows], x.dtype) for i, x in enumerate(signatures)]
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _not_an_element(space, error) from error
+    own = nests.leaves(unmasked(space))
+    for leaf, column in zip(own, columns[-len(own) :], strict=True):
+        if fault := _fault(leaf, column):
+            raise UsageError(
+                f"An observation must be an element of {unmasked(space)}, but {fault}."
+            )
+    return jax.tree.unflatten(layout, columns)
+
+
+def _signature(leaf: Space) -> ShapeDtype:
+    dtype = np.dtype(leaf.dtype)
+    if dtype.itemsize > 4:  # JAX computes in 32 bits. A Box may be too wide for such integers.
+        dtype = np.dtype(np.float32 if isinstance(leaf, spaces.Box) else np.int32)
+    return ShapeDtype(leaf.shape or (), dtype)
+
+
+def _fault(leaf: Space, column: np.ndarray) -> str | None:
+    if column.shape[1:] != leaf.shape:
+        return f"has shape {column.shape[1:]}"
+    is_wrong = ~np.isfinite(column)
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+        is_wrong = (column < leaf.start) | (column >= leaf.start + sizes)
+    return f"is {column[is_wrong][0]}" if is_wrong.any() else None
+
+
+def _not_an_element(space: Space, error: Exception) -> UsageError:
+    return UsageError(
+        f"An observation must be an element of {unmasked(space)} ({error!r}). Note that "
+        "env.reset() returns (observation, info)."
+    )

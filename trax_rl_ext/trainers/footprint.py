@@ -1,0 +1,97 @@
+"""Refuses sizes that cannot fit in memory, before anything is allocated or compiled."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+
+from trax_rl_ext import engine, spaces
+from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.shapes import Tree
+
+MOST_STEPS = 2**31 - 1
+"""In one buffer or batch, whose indices have 32 bits."""
+_PRODUCTS = ("dot_general", "conv_general_dilated")
+
+
+class Need(NamedTuple):
+    """Steps, or other things, that a setting makes a run hold at once."""
+
+    setting: str
+    n_held: int
+    bytes_each: int
+
+
+class Sizes(NamedTuple):
+    """The least bytes that an algorithm needs."""
+
+    weights: int
+    observation: int
+    step: int
+    """Of collected experience."""
+    activations: int
+    """That one step leaves in the acting network, for its gradient."""
+
+    @classmethod
+    def of(cls, actor: engine.Actor, space: spaces.Space) -> "Sizes":
+        """Traces one step."""
+
+        def one_step() -> tuple[tl.Variables, Any]:
+            observations = spaces.blank_observations(space, 1)
+            variables = actor.init(jax.random.PRNGKey(0), observations)
+            return variables, actor.blank_rows(variables, observations, n_steps=1)
+
+        def forward(variables: tl.Variables, row: Any) -> Any:
+            return actor.network.apply(variables, row.observations, steps=row.steps).outputs
+
+        variables, row = jax.eval_shape(one_step)
+        program = jax.make_jaxpr(forward)(variables, row)
+        outputs = [x.outvars[0].aval for x in program.eqns if x.primitive.name in _PRODUCTS]
+        return cls(*map(_bytes, (variables.weights, row.observations, row, outputs)))
+
+
+def of_batches(trainer: Any, sizes: Sizes, length: int, n_in_all: int) -> list[Need]:
+    """Returns the needs of the largest batch, and of the indices that an epoch draws in advance.
+
+    A batch size counts rows of `length` steps, and None means `n_in_all` steps.
+    """
+    batches, plans = [], []
+    for prefix in ("", "policy_", "value_"):
+        if hasattr(trainer, name := f"{prefix}batch_size"):
+            n_rows, steps = getattr(trainer, name) or 0, f"{prefix}train_steps_per_epoch"
+            batches.append(
+                Need(name, n_rows * length or n_in_all, sizes.observation + sizes.activations)
+            )
+            plans.append(Need(steps, n_rows * (getattr(trainer, steps) or 0), 4))
+    return [max(needs, key=lambda need: need.n_held) for needs in (batches, plans)]
+
+
+def available() -> int:
+    """Returns the bytes of the device's memory, which for a CPU is the machine's."""
+    limits = jax.local_devices()[0].memory_stats() or {}
+    return int(limits.get("bytes_limit") or psutil.virtual_memory().total)
+
+
+def refuse_too_much(owner: str, needs: Sequence[Need]) -> None:
+    """Raises `UsageError` if these lower bounds already exceed the memory."""
+    total = sum(need.n_held * need.bytes_each for need in needs)
+    greatest = max(needs, key=lambda need: need.n_held * need.bytes_each)
+    if total > (limit := available()):
+        raise UsageError(
+            f"{owner} needs at least {total / 1e9:,.1f} GB of memory, but there are "
+            f"{limit / 1e9:,.1f} GB. Lower {greatest.setting}, which takes "
+            f"{greatest.n_held * greatest.bytes_each / 1e9:,.1f} GB."
+        )
+    for need in needs:
+        if need.n_held > MOST_STEPS:
+            raise UsageError(
+                f"{owner} would hold {need.n_held:,} steps at once, but the limit is "
+                f"{MOST_STEPS:,}. Lower {need.setting}."
+            )
+
+
+def _bytes(tree: Tree) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))

@@ -1,0 +1,110 @@
+"""Reads gin files for gin: finds what they include, within limits, and notes every statement."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import gin
+import jax
+from gin import config_parser
+
+from trax_rl_ext.errors import UsageError
+
+MOST_CHARACTERS = 1_000_000
+MOST_FILES = 200
+
+
+class Mention(NamedTuple):
+    """A macro or a configurable, as a value names it."""
+
+    sign: str
+    name: str
+
+    def __repr__(self) -> str:
+        return self.sign + self.name
+
+
+class Statement(NamedTuple):
+    """A binding, or the definition of a macro."""
+
+    key: str
+    mentions: list[Mention]
+    place: str
+
+
+class _Mentions(config_parser.ParserDelegate):
+    def configurable_reference(self, name: str, evaluate: bool) -> Mention:
+        return Mention("@", name)
+
+    def macro(self, name: str) -> Mention:
+        return Mention("%", name)
+
+
+def statements_in(text: str, source: str) -> list[Statement]:
+    """Returns those of one text, without any that it includes. It binds and imports nothing."""
+    statements = []
+    for found in config_parser.ConfigParser(text, _Mentions()):
+        if isinstance(found, config_parser.BindingStatement):
+            name = ".".join(filter(None, [found.selector, found.arg_name]))
+            values = jax.tree.leaves(found.value, is_leaf=lambda x: isinstance(x, Mention))
+            statements.append(
+                Statement(
+                    "/".join(filter(None, [found.scope, name])),
+                    [value for value in values if isinstance(value, Mention)],
+                    source.replace("{line}", str(found.location.line_num)),
+                )
+            )
+    return statements
+
+
+class Reader:
+    """Looks for an included file beside the one that includes it, and then in `folders`."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self.statements: list[Statement] = []
+        self._folders = folders
+        self._open_files: list[Path] = []
+        self._n_files = self._n_characters = 0
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        """Lets gin read through this, before its own readers."""
+        readers = gin.config._FILE_READERS  # Gin can add one only at the end, and not remove it.
+        readers.insert(0, own := (self._opened, self._find))
+        try:
+            yield
+        finally:
+            readers.remove(own)
+
+    def _find(self, name: str) -> Path | None:
+        beside = [path.parent for path in self._open_files[-1:]]
+        paths = (folder / Path(name).expanduser() for folder in [*beside, *self._folders])
+        return next((path for path in paths if path.is_file()), None)
+
+    @contextlib.contextmanager
+    def _opened(self, name: str) -> Iterator[io.StringIO]:
+        path = self._find(name) or Path(name)
+        if any(path.samefile(other) for other in self._open_files):
+            cycle = " includes ".join(other.name for other in [*self._open_files, path])
+            raise UsageError(f"The includes form a cycle: {cycle}. Remove one of them.")
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MOST_CHARACTERS + 1)
+        except UnicodeError as error:
+            raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        self._n_files, self._n_characters = self._n_files + 1, self._n_characters + len(text)
+        if self._n_characters > MOST_CHARACTERS or self._n_files > MOST_FILES:
+            raise UsageError(
+                f"With {path}, the config is past the limit of {MOST_CHARACTERS:,} characters in "
+                f"{MOST_FILES} files. Keep large data in a module that the config imports."
+            )
+        named = io.StringIO(text)
+        named.name = str(path)  # For gin's messages.
+        self._open_files.append(path)
+        try:
+            yield named
+        finally:
+            self._open_files.pop()
+        self.statements += statements_in(text, f"{path}, line {{line}}")

@@ -1,0 +1,102 @@
+"""Finds the mistakes that gin accepts in silence: misspelt macros and scopes, and idle bindings."""
+
+import graphlib
+import logging
+from collections.abc import Iterable, Sequence
+
+import gin
+
+from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.workflows.reading import Statement, statements_in
+
+_logger = logging.getLogger(__name__)
+_read: list[Statement] = []
+
+
+def remember(statements: Sequence[Statement]) -> None:
+    """Keeps what the configuration was read from, since gin forgets places and replaced values."""
+    _read[:] = statements
+
+
+def check_macros() -> None:
+    """Raises `UsageError` for a macro that has no value, contains itself, or is never named."""
+    bound = _in(gin.config_str())
+    macros = {x.key: _named("%", [x]) for x in bound if "." not in x.key}
+    named = _named("%", [*bound, *_read])
+    for statement in bound:
+        for name in _named("%", [statement]) - macros.keys():
+            if not gin.config._CONSTANTS.matching_selectors(name):
+                advice = suggestion(name, macros) or f" Bind it: {name} = ..."
+                raise _mistake(statement.key, f"The macro %{name} has no value.{advice}")
+    for name in sorted(macros.keys() - named):
+        parameters = [x.key for x in bound if x.key.endswith(f".{name}")]
+        advice = suggestion(name, named) or (
+            f" Remove it, or write the owner too, as in {(parameters or ['RLTask.gamma'])[0]}."
+        )
+        raise _mistake(name, f"Nothing uses the macro {name}.{advice}")
+    try:
+        graphlib.TopologicalSorter(macros).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        raise _mistake(cycle[0], f"Macros form a cycle: {', '.join(cycle)}. Break it.") from None
+
+
+def check_scopes() -> list[str]:
+    """Raises `UsageError` for a misspelt scope, and returns the other keys that nothing has used.
+
+    Python code may enter a scope that no value names, so this needs the calls to have been made.
+    """
+    bound, used = _in(gin.config_str()), {x.key for x in _in(gin.operative_config_str())}
+    references = _named("@", [*bound, *_read])
+    entered = {scope for name in (*references, *used) for scope in name.split("/")[:-1]}
+    with_bindings = {scope for x in bound for scope in x.key.split("/")[:-1]}
+    # A binding also shows up under the longer scope of each call that used it.
+    used |= {tail for key in used for tail in _in_outer_scopes(key)}
+    idle = [x.key for x in bound if x.key not in used]
+    for key in (key for key in idle if "." in key):
+        *scopes, owner = key.rpartition(".")[0].split("/")
+        for scope in scopes:
+            if scope not in entered:
+                advice = (
+                    suggestion(scope, entered) or f" Name it in a value, as in @{scope}/{owner}."
+                )
+                raise _mistake(key, f"Nothing enters the scope {scope!r}.{advice}")
+            for statement in bound:
+                for *theirs, name in (x.split("/") for x in _named("@", [statement])):
+                    for empty in set(theirs) - with_bindings if name == owner else ():
+                        if advice := suggestion(empty, [scope]):
+                            message = f"The scope {empty!r} has no bindings, and {key} is unused."
+                            raise _mistake(statement.key, message + advice)
+    return idle
+
+
+def warn_of_idle(keys: Sequence[str]) -> None:
+    """Names bindings that are well spelt, but not for this run."""
+    if keys:
+        named = [key + (f" ({place})" if (place := _place(key)) else "") for key in keys]
+        _logger.warning("These bindings have no effect on this run: %s.", ", ".join(named))
+
+
+def _in(text: str) -> list[Statement]:
+    return statements_in(text, "")
+
+
+def _named(sign: str, statements: Iterable[Statement]) -> set[str]:
+    return {name for x in statements for kind, name in x.mentions if kind == sign}
+
+
+def _in_outer_scopes(key: str) -> list[str]:
+    *scopes, name = key.split("/")
+    return ["/".join([*scopes[:n], name]) for n in range(len(scopes))]
+
+
+def _place(key: str) -> str | None:
+    def short(key: str) -> tuple[str, list[str]]:  # A file may spell a configurable's module too.
+        scope, _, name = key.rpartition("/")
+        return scope, name.split(".")[-2:]
+
+    return next((x.place for x in reversed(_read) if short(x.key) == short(key)), None)
+
+
+def _mistake(key: str, message: str) -> UsageError:
+    return UsageError(f"In {_place(key) or f'the binding of {key}'}: {message}")
