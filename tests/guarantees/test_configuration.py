@@ -1,0 +1,193 @@
+"""Gin files: what is misspelt is named, what is untidy is read, and what is changed is listed."""
+
+import sys
+from pathlib import Path
+
+import gin
+import pytest
+
+import trax_rl_ext as rl
+from tests.trainers.catalog import summary
+from trax_rl_ext import cli, workflows
+from trax_rl_ext.errors import UsageError
+
+CONFIG = """\
+train_rl.trainer = @PolicyGradientTrainer
+train_rl.n_epochs = %EPOCHS
+RLTask.env = 'CartPole-v1'
+RLTask.max_steps = 5
+PolicyGradientTrainer.optimizer = @policy/Adam
+PolicyGradientTrainer.lr_schedule = @policy/lr_schedules.constant
+policy/lr_schedules.constant.value = %RATE
+policy/Adam.b1 = 0.5
+MLPPolicy.layer_widths = [%WIDTH]
+EPOCHS = 1
+RATE = 0.01
+WIDTH = 2
+"""
+TRAIN = ["train", "--config_file=my.gin", "--output_dir=run"]
+
+
+@pytest.fixture(autouse=True)
+def _work_beside_a_config(tmp_path, monkeypatch):
+    (tmp_path / "my.gin").write_text(CONFIG)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "line", "advice"),
+    [
+        ("RLTask.max", "RLTsk.max", 4, "Did you mean 'RLTask'"),
+        ("max_steps", "max_step", 4, "Did you mean 'max_steps'"),
+        ("@policy/Adam", "@policy/Adma", 5, "Did you mean 'Adam'"),
+        ("policy/Adam.b1", "polcy/Adam.b1", 8, "scope 'polcy'. Did you mean 'policy'"),
+        (
+            "policy/lr_schedules.constant.value",
+            "polcy/lr_schedules.constant.value",
+            7,
+            "Did you mean 'policy'",
+        ),
+        ("@policy/Adam", "@polcy/Adam", 5, "Did you mean 'policy'"),
+        ("@policy/lr_schedules.", "@policy/", 6, "as in lr_schedules.constant"),
+        ("%RATE", "%RTAE", 7, "%RTAE has no value. Did you mean 'RATE'"),
+        ("%EPOCHS", "%EPOCH", 2, "Did you mean 'EPOCHS'"),
+        ("WIDTH = 2", "WIDTH = 2\nWIDHT = 3", 13, "macro WIDHT. Did you mean 'WIDTH'"),
+        ("WIDTH = 2", "WIDTH = 2\nmax_steps = 3", 13, "as in RLTask.max_steps"),
+        ("WIDTH = 2", "WIDTH = %WIDTH", 12, "Macros form a cycle"),
+        ("WIDTH = 2", "WIDTH = 2\ninclude 'my.gin'", 13, "my.gin includes my.gin"),
+    ],
+)
+def test_a_mistake_is_named_with_file_and_line(right, wrong, line, advice, capsys):
+    Path("my.gin").write_text(CONFIG.replace(right, wrong))
+    Path("top.gin").write_text("include 'my.gin'")
+    assert cli.main(["train", "--config_file=top.gin", "--output_dir=run"]) == 1
+    error = capsys.readouterr().err
+    assert f"my.gin, line {line}" in error.replace('"', "")
+    assert advice in error
+    assert not Path("run").exists()
+
+
+def test_what_a_later_binding_leaves_idle_or_is_for_another_trainer_only_warns(capsys):
+    bindings = ["PolicyGradientTrainer.lr_schedule = None", "SACTrainer.tau = 0.1"]
+    bindings += ["PolicyGradientTrainer.optimizer = @SGD"]
+    assert cli.main(["check", "--config_file=my.gin", *(f"--config={x}" for x in bindings)]) == 0
+    warning = capsys.readouterr().err
+    for part in ("RATE (my.gin, line 11)", "policy/Adam.b1 (my.gin, line 8)", "SACTrainer.tau"):
+        assert part in warning
+
+
+def test_a_scope_that_only_python_enters_is_no_mistake(caplog):
+    def make(task, **arguments):
+        with gin.config_scope("mine"):
+            return rl.trainers.PolicyGradientTrainer(task, **arguments)
+
+    workflows.load_config(["my.gin"], ["mine/MLPPolicy.layer_norm = True"])
+    assert "LayerNorm" in workflows.train_rl(None, trainer=make, dry_run=True).describe()
+    assert "layer_norm" not in caplog.text
+
+
+def test_untidy_files_read_as_clean_ones_from_any_directory(tmp_path, monkeypatch, caplog):
+    workflows.load_config(["my.gin"])
+    clean = gin.config_str()
+    (folder := tmp_path / "my configs/é").mkdir(parents=True)
+    texts = {
+        "my configs/top.gin": "include 'é/middle one.gin'",
+        "my configs/é/middle one.gin": "include\t'base.gin'  # 学习率",
+        "my configs/é/base.gin": CONFIG.replace(" = ", "\t=\t"),
+        "base.gin": "RLTask.gamma = 0.5",
+    }
+    for name, text in texts.items():
+        Path(name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    for directory in (tmp_path, folder, tmp_path.parent):
+        monkeypatch.chdir(directory)
+        workflows.load_config([tmp_path / "my configs/top.gin"])
+        assert gin.config_str() == clean
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * 1_000_001, "past the limit of 1,000,000 characters"),
+        ("include 'my.gin'\n" * 200, "in 200 files"),
+        ("A = " + "[" * 5000 + "]" * 5000, "too deeply|too many nested"),
+        ("A = 'é'".encode("utf-16"), "is not UTF-8 text"),
+    ],
+    ids=["size", "files", "depth", "encoding"],
+)
+def test_a_file_past_a_limit_is_refused(text, message):
+    Path("odd.gin").write_bytes(text if isinstance(text, bytes) else text.encode())
+    with pytest.raises(UsageError, match=message):
+        workflows.load_config(["odd.gin"])
+
+
+def test_a_resume_takes_a_longer_budget_and_any_other_change_only_when_told(capsys):
+    assert cli.main(TRAIN) == 0
+    first = Path("run/config.gin").read_text()
+    assert "MLPPolicy.activation_fn = @Tanh" in first, "gin itself leaves this default out"
+    same = [
+        "EPOCHS = 2",
+        "MLPPolicy.layer_widths = (2,)",
+        "policy/lr_schedules.constant.value = 1e-2",
+    ]
+    assert cli.main([*TRAIN, *(f"--config={x}" for x in same)]) == 0
+    assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=run"]) == 0
+    second = Path("run/config.gin").read_text()
+    capsys.readouterr()
+
+    changed = [*TRAIN, "--config=EPOCHS = 3", "--config=RATE = 0.5"]
+    changed += ["--config=MLPPolicy.activation_fn = @Relu"]
+    assert cli.main(changed) == 1
+    assert capsys.readouterr().err.splitlines()[2:4] == [
+        "  MLPPolicy.activation_fn was @Tanh, and is @Relu",
+        "  policy/lr_schedules.constant.value was 0.01, and is 0.5",
+    ]
+    # The checkpoint knows its settings, so changing the folder's own file hides nothing.
+    Path("run/config.gin").write_text(second.replace("gamma = 0.99", "gamma = 0.9"))
+    assert cli.main(["train", "--config_file=run/config.gin", "--output_dir=run"]) == 1
+    assert summary()["n_epochs"] == 2
+
+    n_before = summary()["n_interactions"]
+    assert cli.main([*changed, "--allow_changes"]) == 0
+    assert Path(f"run/config.until_{n_before}.gin").read_text() == second
+    assert "allow_changes" not in Path("run/config.gin").read_text()
+    assert (cli.main(changed), summary()["n_epochs"]) == (0, 3)
+
+
+CELL = """
+import gin
+import trax_rl_ext as rl
+from trax_rl_ext import layers as tl
+
+@gin.configurable
+def Bonus(coefficient=0.0):
+    return tl.Fn("Bonus", lambda entropy: coefficient * entropy)
+
+@gin.configurable
+class CellTrainer(rl.trainers.PolicyGradientTrainer):
+    pass
+
+gin.parse_config('''
+Bonus.coefficient = -0.25
+CellTrainer.extra_losses = {"policy/bonus": @Bonus()}
+''')
+trainer = CellTrainer(
+    rl.RLTask("CartPole-v1", max_steps=5),
+    output_dir="run",
+    model_fn=lambda policy_distribution: tl.Dense(2),
+    lr_schedule=lambda step: 0.01 + 0 * step,
+)
+trainer.run(n_epochs=1)
+"""
+
+
+def test_a_notebooks_cell_can_run_twice():
+    namespace = {"__name__": "notebook"}
+    for _ in range(2):
+        exec(CELL, namespace)
+    assert namespace["trainer"].current_epoch == 2
+    with pytest.raises(
+        rl.errors.RunFolderError, match=r"<lambda>\[0.01\], and is <lambda>\[0.02\]"
+    ):
+        exec(CELL.replace("0.01 +", "0.02 +"), namespace)
