@@ -31,4 +31,5 @@ $(BIN)/pip:
 
 .venv/installed-dev: setup.py | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --no-deps gymnax  # It would hold Gymnasium back. The extra has what it needs.
 	touch $@ .venv/installed

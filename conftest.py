@@ -1,6 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import logging
+import os
 
 import gin
 import jax
@@ -20,6 +21,12 @@ def _undo_the_command_line() -> None:
 
 
 @pytest.fixture(autouse=True)
+def _use_one_device(request: pytest.FixtureRequest) -> None:
+    is_spread = "two_devices" in request.keywords
+    jax.config.update("jax_default_device", None if is_spread else jax.devices()[0])
+
+
+@pytest.fixture(autouse=True)
 def _compile_quickly(request: pytest.FixtureRequest) -> None:
     """Short tests spend their time compiling, which takes a third as long without optimising."""
     jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)
@@ -27,5 +34,6 @@ def _compile_quickly(request: pytest.FixtureRequest) -> None:
 
 @pytest.fixture(autouse=True, scope="session")
 def _share_compiled_programs(tmp_path_factory: pytest.TempPathFactory) -> None:
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("programs")))
+    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("programs"))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

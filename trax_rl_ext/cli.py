@@ -1,11 +1,4 @@
-"""trax-rl: reinforcement learning from gin files.
-
-trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
-              [--seed=0] [--n_seeds=1]          train, or resume what is in DIR
-trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
-                                                validate, and print networks and losses
-trax-rl list                                    show the shipped configs
-"""
+"""Runs the commands of `trax-rl`, and turns errors into a few lines and a status."""
 
 import contextlib
 import logging
@@ -17,6 +10,7 @@ from collections.abc import Sequence
 import jax
 from absl import flags
 
+import trax_rl_command
 from trax_rl_ext import workflows
 from trax_rl_ext.errors import Error, UsageError, suggestion
 
@@ -42,11 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> None:
-    options = _define_flags()
-    if {"-h", "--help", "--helpfull"} & set(arguments):
-        print(__doc__, options.get_help(), sep="")
+    if trax_rl_command.answer_help(arguments):
         return
+    options = trax_rl_command.define_flags()
     command = options(["trax-rl", *arguments])[1:]
+    _join_hosts(options)
     with contextlib.ExitStack() as stack:
         if options.disable_jit:
             stack.enter_context(jax.disable_jit())
@@ -62,7 +56,11 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                 raise UsageError("train needs --output_dir=DIR, the folder to write the run to.")
             workflows.load_config(options.config_file, options.config)
             workflows.train_seeds(
-                options.output_dir, options.seed, options.n_seeds, options.allow_changes
+                options.output_dir,
+                options.seed,
+                options.n_seeds,
+                options.allow_changes,
+                options.sweep,
             )
         case ["check"]:
             workflows.load_config(options.config_file, options.config)
@@ -78,27 +76,23 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
             )
         case [unknown, *_]:
             advice = suggestion(unknown, ["train", "check", "list"])
-            raise UsageError(f"There is no command {unknown!r}.{advice}\n{__doc__}")
+            raise UsageError(f"There is no command {unknown!r}.{advice}\n{trax_rl_command.USAGE}")
         case _:
-            raise UsageError(f"Give a command.\n{__doc__}")
+            raise UsageError(f"Give a command.\n{trax_rl_command.USAGE}")
 
 
-def _define_flags() -> flags.FlagValues:
-    """Returns flags of our own, so that importing this module adds none to a user's binary."""
-    options = flags.FlagValues()
-    options.set_gnu_getopt()
-    flags.DEFINE_multi_string("config_file", [], "A gin file or a shipped config's name.", options)
-    flags.DEFINE_multi_string("config", [], "A gin binding, applied after the files.", options)
-    flags.DEFINE_string("output_dir", None, "The run folder.", options)
-    flags.DEFINE_integer("seed", 0, "The first random seed.", flag_values=options)
-    flags.DEFINE_integer("n_seeds", 1, "Above 1, seed K goes to DIR/seed_K.", flag_values=options)
-    for name, meaning in [
-        ("allow_changes", "Resume a run that had other settings."),
-        ("disable_jit", "Compile nothing, so that print and a debugger see values. It is slow."),
-        ("jax_debug_nans", "Stop with a traceback at the operation that makes a NaN."),
-    ]:
-        flags.DEFINE_boolean(name, False, meaning, options)
-    return options
+def _join_hosts(options: flags.FlagValues) -> None:
+    given = options.coordinator_address, options.num_processes, options.process_id
+    if options.distributed or given != (None, None, None):
+        # JAX's own service would take SIGTERM for itself, and the run would not save.
+        jax.config.update("jax_enable_preemption_service", False)
+        try:
+            jax.distributed.initialize(*given)
+        except ValueError as error:
+            raise UsageError(
+                f"Cannot join the other hosts: {error} Outside Slurm and TPU pods, give "
+                "--coordinator_address, --num_processes and --process_id."
+            ) from error
 
 
 def _show_notices() -> None:

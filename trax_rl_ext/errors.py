@@ -30,6 +30,10 @@ class TrainingError(Error):
     """Training that cannot go on."""
 
 
+class WorkerError(Error):
+    """A subprocess that has died, or whose environment has raised."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns " Did you mean ...?" for the known names nearest to `name`, or an empty string."""
     nearest = difflib.get_close_matches(name, list(known), n=3)

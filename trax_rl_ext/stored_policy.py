@@ -63,7 +63,7 @@ class StoredPolicy:
     @classmethod
     def read(cls, output_dir: str | Path, best: bool = False) -> "StoredPolicy":
         """Reads the newest from a run folder, or the one with the best evaluation."""
-        folder = RunFolder(output_dir)
+        folder = RunFolder(output_dir, only_policy=True)
         if best and folder.checkpoints.numbers() and not folder.best_policy.numbers():
             raise RunFolderError(
                 f"The run in {output_dir} has not been evaluated, so it has no best policy. Leave "

@@ -5,17 +5,12 @@ import os
 import subprocess
 import sys
 
-import gin
 import jax
-import numpy as np
 import pytest
 
-import trax_rl_ext as rl
 from tests import probes
 from tests.trainers import catalog
-from tests.trainers.catalog import VPG, make_small, summary, train
-from trax_rl_ext import workflows
-from trax_rl_ext.errors import TrainingError
+from tests.trainers.catalog import make_small, train
 
 
 @catalog.on_both_paths(catalog.TRAINERS, quick={"jax": [], "gymnasium": [catalog.DQN]})
@@ -59,26 +54,3 @@ def test_ten_times_the_steps_take_the_same_memory(config, n_interactions, tmp_pa
     long = peak_memory(config, 10 * n_interactions, tmp_path / "long")
     print(f"{config}: {short} and {long}")
     assert long < 1.1 * short
-
-
-def test_a_seed_that_diverges_does_not_end_the_others(tmp_path):
-    def make(task, output_dir, seed):
-        task = rl.RLTask(probes.OneState(np.nan if seed == 0 else 1.0))
-        return make_small(VPG, task, output_dir=output_dir, seed=seed)
-
-    gin.parse_config("train_rl.n_epochs = 1\nRLTask.env = 'CartPole-v1'")
-    gin.bind_parameter("train_rl.trainer", make)
-    with pytest.raises(TrainingError, match=r"1 of 2 seeds failed.\n.*seed_0: .*rewards is not"):
-        workflows.train_seeds(tmp_path, n_seeds=2)
-    assert [summary(tmp_path / f"seed_{k}")["status"] for k in range(2)] == ["failed", "finished"]
-    assert rl.load_policy(tmp_path / "seed_1").act([0]) in (0, 1)
-
-
-@pytest.mark.slow
-def test_a_run_goes_on_alike_on_another_of_several_devices(tmp_path):
-    unbroken = train(make_small(VPG), 2)
-    train(make_small(VPG, output_dir=tmp_path))
-    with jax.default_device(jax.devices()[1]):
-        moved = train(make_small(VPG, output_dir=tmp_path))
-    assert moved._standing.state.epoch.devices() == {jax.devices()[1]}
-    assert catalog.have_same_weights(moved, unbroken)

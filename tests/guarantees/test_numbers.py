@@ -32,7 +32,7 @@ def test_an_environments_nan_or_infinity_is_named_with_its_place(cls, backend, t
     name = field if is_odd else r"observations\['level'\]"
     with pytest.raises(TrainingError, match=f"{name} is not finite in environment 0, at step 3 "):
         train(trainer, 1000, report_every=10**6)
-    assert trainer.current_epoch <= 1
+    assert trainer.current_epoch <= (backend == "jax")  # On the host it stops within the epoch.
     assert summary(tmp_path)["status"] == "failed"
     assert not (tmp_path / "checkpoints").exists()
 
@@ -87,9 +87,11 @@ def test_a_broken_term_is_named_and_the_last_good_checkpoint_stays(cls, kind, tm
     )
     good = train(trainer, 2).to_policy()
     pay["reward"] = 2.0
-    message = rf"at 192 interactions. The {kind} of extra_losses\['policy/bad'\] is not finite"
-    with pytest.raises(TrainingError, match=message):
+    message = rf"The {kind} of extra_losses\['policy/bad'\] is not finite"
+    with pytest.raises(TrainingError, match=message) as caught:
         train(trainer, 5, checkpoint_every_seconds=0)
+    assert trainer.current_epoch == 3
+    assert f"at {trainer.n_interactions} interactions" in str(caught.value)
     assert (summary(tmp_path)["status"], summary(tmp_path)["n_epochs"]) == ("failed", 2)
     np.testing.assert_equal(*jax.device_get([rl.load_policy(tmp_path).weights, good.weights]))
 
@@ -187,6 +189,7 @@ def test_counters_and_schedules_pass_two_to_the_32(cls, tmp_path):
     resumed = train(make_small(cls, **settings), 1)
     high, low = resumed._standing.state.interactions.tolist()
     assert 2**32 < high * 2**24 + low == resumed.n_interactions < 2**32 + 400
+    assert low < 400
     assert 2**32 < latest(resumed, "rl/n_trajectories") < 2**32 + 40
     if cls is DQN:
         (epsilon,) = resumed._standing.state.variables.state.values()

@@ -136,7 +136,7 @@ def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path)
         locked = jnp.array(1 - samples.MASKS)
 
         def lure(all_q_values, observations):
-            rooms = observations["room" if source == "jax" else "observation"]
+            rooms = observations["observation" if source in ("info", "method") else "room"]
             return (locked[rooms] * (all_q_values - 5) ** 2).sum(axis=-1)
 
         settings = {"extra_losses": {"value/lure": tl.Fn("Lure", lure)}}

@@ -74,6 +74,10 @@ def make(cls, task, body=None, **settings):
 
     `batch_size`, `evals_per_epoch` and the like apply to each of its updates.
     """
+    return cls(task, **_arguments(cls, body, **settings))
+
+
+def _arguments(cls, body=None, **settings):
     policy, value, joint = (
         functools.partial(model, body=body)
         for model in (rl.models.Policy, rl.models.Value, rl.models.PolicyAndValue)
@@ -101,16 +105,20 @@ def make(cls, task, body=None, **settings):
             named["normalize_advantages"] = setting
         else:
             named[name] = setting
-    return cls(task, **named)
+    return named
+
+
+def small(cls, **settings):
+    """Returns the arguments of a trainer with short epochs."""
+    sizes = {"n_interactions_per_epoch": 64, "batch_size": 16, "train_steps_per_epoch": 3}
+    sizes |= {"n_warmup_interactions": 64, "buffer_size": 200} if cls in REPLAY else {}
+    return _arguments(cls, **sizes | {"n_eval_episodes": 2} | settings)
 
 
 def make_small(cls, task=None, **settings):
-    """Makes a trainer with short epochs, on CartPole or Pendulum unless a task is given."""
-    small = {"n_interactions_per_epoch": 64, "batch_size": 16, "train_steps_per_epoch": 3}
-    small |= {"n_warmup_interactions": 64, "buffer_size": 200} if cls in REPLAY else {}
+    """Makes such a trainer, on CartPole or Pendulum unless a task is given."""
     env = "Pendulum-v1" if cls in CONTINUOUS else "CartPole-v1"
-    task = task or rl.RLTask(env, n_envs=4, max_steps=12)
-    return make(cls, task, **small | {"n_eval_episodes": 2} | settings)
+    return cls(task or rl.RLTask(env, n_envs=4, max_steps=12), **small(cls, **settings))
 
 
 def train(trainer, n_epochs=1, **options):

@@ -96,15 +96,6 @@ def test_the_config_of_a_run_with_a_python_object_is_not_repeated_without_it(cap
     assert "optimizer" in capsys.readouterr().err
 
 
-def test_each_of_several_seeds_is_the_run_that_it_would_be_alone(tmp_path, capsys):
-    assert cli.main([*TRAIN, "--seed=3", "--n_seeds=2"]) == 0
-    assert sorted(path.name for path in (tmp_path / "run").iterdir()) == ["seed_3", "seed_4"]
-    assert cli.main([*TRAIN, "--seed=4", "--output_dir=alone"]) == 0
-    assert digest("alone") == digest("run/seed_4") != digest("run/seed_3")
-    assert cli.main(TRAIN) == 1
-    assert "holds several seeds" in capsys.readouterr().err
-
-
 def test_a_config_brings_the_users_environment_wrapper_and_loss(tmp_path):
     (tmp_path / "my_lab.py").write_text(
         "import gin, gymnasium\n"

@@ -7,6 +7,7 @@ from trax_rl_ext.engine.evaluation import evaluate
 from trax_rl_ext.engine.hierarchy import HierarchicalActor
 from trax_rl_ext.engine.learning import Learner
 from trax_rl_ext.engine.objective import Fields, Objective, Term
+from trax_rl_ext.engine.placement import Placement
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import TrainState
 from trax_rl_ext.engine.step_rules import GradientStep, SplitStep, StepRule, StopAtKL
@@ -25,6 +26,7 @@ __all__ = [
     "HostDriver",
     "Learner",
     "Objective",
+    "Placement",
     "SplitStep",
     "StepRule",
     "StopAtKL",

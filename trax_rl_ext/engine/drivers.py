@@ -1,41 +1,49 @@
 """The two ways to run epochs: all compiled, or with Python stepping the environments."""
 
 import abc
+import copy
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from trax_rl_ext.engine.compiling import jit_in_place
+from trax_rl_ext.engine.epoch_loop import EpochLoop
 from trax_rl_ext.engine.host import HostRollout
+from trax_rl_ext.engine.host_envs import HostEnvs
 from trax_rl_ext.engine.learning import Learner
+from trax_rl_ext.engine.placement import Placement
 from trax_rl_ext.engine.rollout import EpochShape, Rollout
 from trax_rl_ext.engine.state import TrainState
 from trax_rl_ext.envs import JaxEnv, RLTask
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
+from trax_rl_ext.trajectory import Trajectory
 
 # One call counts its interactions in 32 bits. The caller's total is a Python integer.
 _MOST_PER_CALL = 2**30
 
 
-def jit_in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles a function that uses up its first argument, unless a NaN would have it run again."""
-    return jax.jit(function, donate_argnums=() if jax.debug_nans.value else 0)
-
-
 class Driver(abc.ABC):
-    """Alternates collecting and learning."""
+    """Alternates collecting and learning. Making one checks every layer, and compiles nothing."""
 
-    def __init__(self, task: RLTask, learner: Learner, shape: EpochShape) -> None:
+    def __init__(
+        self, task: RLTask, learner: Learner, shape: EpochShape, placement: Placement
+    ) -> None:
+        self.placement = placement
         self._task = task
-        self._learner = learner
+        self._learner = placement.dividing_batches(learner)
         self._shape = shape
+        init = jax.jit(lambda seed: placement.keep(self._init(jax.random.PRNGKey(seed))))
+        traced = init.trace(np.uint32(0))
+        self.signature: TrainState = traced.out_info
+        """The shapes of a state."""
+        self._compile_init = functools.cache(lambda: traced.lower().compile())
 
     def init(self, seed: int) -> TrainState:
         """Returns the state before the first epoch."""
-        return jax.jit(lambda seed: self._init(jax.random.PRNGKey(seed)))(np.uint32(seed))
+        return self.placement.put(self._compile_init()(np.uint32(seed)))
 
     @abc.abstractmethod
     def advance(
@@ -46,6 +54,12 @@ class Driver(abc.ABC):
         A fault stops it too. Returns the new state and the number of interactions.
         The old state is used up.
         """
+
+    def for_another_run(self, placement: Placement) -> Self:
+        """Returns a driver with the same programs. Both must have one device."""
+        other = copy.copy(self)
+        other.placement = placement
+        return other
 
     def close(self) -> None:  # noqa: B027  # Only host environments need closing.
         """Releases the environments."""
@@ -61,56 +75,82 @@ class Driver(abc.ABC):
 class CompiledDriver(Driver):
     """Runs many epochs in one compiled call, which takes its limits at run time."""
 
-    def __init__(self, task: RLTask, learner: Learner, shape: EpochShape, env: JaxEnv) -> None:
-        super().__init__(task, learner, shape)
+    def __init__(
+        self, task: RLTask, learner: Learner, shape: EpochShape, placement: Placement, env: JaxEnv
+    ) -> None:
         self._rollout = Rollout(env, task.max_steps, learner.actor, shape)
-        self._compiled_epochs = jit_in_place(self._epochs)
+        super().__init__(task, learner, shape, placement)
+        self.loop = EpochLoop(self._epoch)
+        self.point = 0
+        """Which of a merged loop's epochs is this driver's."""
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
-        limits = np.minimum([max_epochs, max_interactions], _MOST_PER_CALL).astype(np.int32)
-        state, counts = self._compiled_epochs(state, limits)
+        state, counts = self.loop.alone(state, *self.arguments(max_epochs, max_interactions))
         return state, int(np.asarray(counts)[1])
+
+    def arguments(self, max_epochs: int, max_interactions: int) -> tuple[np.int32, np.ndarray]:
+        """Returns what the loop takes after the state."""
+        limits = np.minimum([max_epochs, max_interactions], _MOST_PER_CALL)
+        return np.int32(self.point), limits.astype(np.int32)
 
     def _init(self, key: Array) -> TrainState:
         state = super()._init(key)
         return state._replace(envs=self._rollout.start(state.variables, state.key_for("start")))
 
-    def _epochs(self, state: TrainState, limits: Array) -> tuple[TrainState, Array]:
-        def epoch(carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-            state, counts = carry
-            envs, new = self._rollout.collect(state.variables, state.envs, *self._orders(state))
-            state = self._learner.learn(state._replace(envs=envs), new)
-            return state, counts + jnp.array([1, new.mask.sum()], jnp.int32)
-
-        def goes_on(carry: tuple[TrainState, Array]) -> Array:
-            state, counts = carry
-            return jnp.all(counts < limits) & ~state.fault.is_found
-
-        return jax.lax.while_loop(goes_on, epoch, (state, jnp.zeros(2, jnp.int32)))
+    def _epoch(self, state: TrainState, point: Array) -> tuple[TrainState, Array]:
+        envs, new = self._rollout.collect(state.variables, state.envs, *self._orders(state))
+        state = self._learner.learn(state._replace(envs=envs), self.placement.divide(new))
+        return self.placement.keep(state), new.mask.sum()
 
 
 class HostDriver(Driver):
-    """Runs one epoch at a time: compiled acting between steps in Python, then compiled learning."""
+    """Runs one epoch at a time: compiled acting between steps in Python, then compiled learning.
 
-    def __init__(self, task: RLTask, learner: Learner, shape: EpochShape) -> None:
-        super().__init__(task, learner, shape)
-        self._learn = jit_in_place(learner.learn)
+    Each host steps an equal share of the environments.
+    """
+
+    def __init__(
+        self, task: RLTask, learner: Learner, shape: EpochShape, placement: Placement
+    ) -> None:
+        n_devices = len(placement.devices)
+        if placement.n_hosts > 1 and (n_over := shape.n_envs % n_devices):
+            fewer = shape.n_envs - n_over
+            nearest = " or ".join(str(n) for n in (fewer, fewer + n_devices) if n)
+            raise UsageError(
+                f"{shape.n_envs} environments cannot be divided among the {n_devices} devices of "
+                f"{placement.n_hosts} hosts. Run {nearest} side by side."
+            )
+        super().__init__(task, learner, shape, placement)
+        self._rollout: HostRollout | None = None
+        self._compiled_learn = jit_in_place(self._learn)
         self._compiled_orders = jax.jit(self._orders)
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
-        key, is_random = self._compiled_orders(state)
-        new = self._rollout.collect(state.variables, key, self._shape, is_random)
-        return jax.block_until_ready(self._learn(state, new)), int(new.mask.sum())
+        placement = self.placement
+        share = self._shape._replace(n_envs=self._shape.n_envs // placement.n_hosts)
+        if self._rollout is None:
+            envs = HostEnvs.for_training(self._task, share.n_envs, placement.host * share.n_envs)
+            self._rollout = HostRollout(self._learner.actor, envs)
+        key, is_random = placement.local(self._compiled_orders(state))
+        key = jax.random.fold_in(key, placement.host) if placement.host else key
+        new = self._rollout.collect(placement.local(state.variables), key, share, is_random)
+        state, n_taken = self._compiled_learn(state, placement.put_shares(new))
+        return state, int(n_taken)
+
+    def for_another_run(self, placement: Placement) -> Self:
+        other = super().for_another_run(placement)
+        other._rollout = None
+        return other
 
     def close(self) -> None:
-        if (rollout := self.__dict__.pop("_rollout", None)) is not None:
-            rollout.close()
+        if self._rollout is not None:
+            self._rollout.close()
+        self._rollout = None
 
-    @functools.cached_property
-    def _rollout(self) -> HostRollout:
-        envs = [self._task.make_env() for _ in range(self._shape.n_envs)]
-        return HostRollout(self._task, self._learner.actor, envs)
+    def _learn(self, state: TrainState, new: Trajectory) -> tuple[TrainState, Array]:
+        state = self._learner.learn(state, self.placement.divide(new))
+        return self.placement.keep(state), new.mask.sum()

@@ -7,7 +7,8 @@ import numpy as np
 from trax_rl_ext import layers as tl
 from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.host import HostRollout
-from trax_rl_ext.envs import RLTask
+from trax_rl_ext.engine.host_envs import HostEnvs
+from trax_rl_ext.envs import RLTask, pools
 
 MAX_EPISODE_STEPS = 10_000
 """Where an episode is cut off if the task has no time limit."""
@@ -31,7 +32,7 @@ def evaluate(
     n_steps = task.max_steps or MAX_EPISODE_STEPS
     returns = np.zeros((-(-n_episodes // n_envs), n_envs))
     has_ended = np.zeros(returns.shape, bool)
-    rollout = HostRollout(task, actor, [task.make_env() for _ in range(n_envs)])
+    rollout = HostRollout(actor, HostEnvs(task, pools.in_this_process(task, n_envs)))
     try:
         for round_ in range(len(returns)):
             key = np.array([seed, round_])

@@ -38,7 +38,7 @@ class Fault:
     @property
     def is_found(self) -> Array:
         """Whether training must stop."""
-        return self.found[0] != 0
+        return self.found[..., 0] != 0
 
     def checking(self, values: Mapping[str, Array]) -> "Fault":
         """Notes the first of these suspects whose scalar is not finite."""

@@ -1,6 +1,6 @@
 """Collects experience from Gymnasium environments, with compiled acting between their steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -11,8 +11,6 @@ from trax_rl_ext import shapes
 from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.host_envs import HostEnvs
 from trax_rl_ext.engine.rollout import EpochShape
-from trax_rl_ext.envs import RLTask
-from trax_rl_ext.envs.making import Env
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -20,11 +18,11 @@ _NOISE_BLOCK = 256
 
 
 class HostRollout:
-    """Runs some of a task's Gymnasium environments side by side."""
+    """Runs environments on the host side by side."""
 
-    def __init__(self, task: RLTask, actor: Actor, envs: Sequence[Env]) -> None:
+    def __init__(self, actor: Actor, envs: HostEnvs) -> None:
         self._actor = actor
-        self._envs = HostEnvs(task, envs)
+        self._envs = envs
         self._starts = np.ones(len(envs), bool)
         self._memory: Tree = None
         self._is_midway = False
@@ -73,8 +71,8 @@ class HostRollout:
                 is_playing = is_playing & ~step.dones
                 if not is_playing.any():
                     return
-            elif ended := np.flatnonzero(step.dones).tolist():
-                self._envs.reset(ended, [None] * len(ended))
+            elif self._starts.any():
+                self._envs.reset(np.flatnonzero(self._starts))
         self._is_midway = not whole_episodes
 
     def close(self) -> None:
@@ -82,8 +80,8 @@ class HostRollout:
         self._envs.close()
 
     def _start(self, variables: tl.Variables, random: np.random.Generator) -> None:
-        indices = range(len(self._envs))
-        self._envs.reset(indices, [int(random.integers(2**31)) for _ in indices])
+        n_envs = len(self._envs)
+        self._envs.reset(np.arange(n_envs), random.integers(2**31, size=n_envs))
         self._starts = np.ones_like(self._starts)
         if self._memory is None:
             observations = shapes.zeros(self._envs.observations)

@@ -7,6 +7,7 @@ from trax_rl_ext.envs.classic_control import (
     MountainCarContinuous,
     Pendulum,
 )
+from trax_rl_ext.envs.gymnax import Gymnax
 from trax_rl_ext.envs.half_cheetah import half_cheetah_tasks
 from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv
 from trax_rl_ext.envs.navigation import Navigation, SubgoalNavigation, navigation_tasks
@@ -22,6 +23,7 @@ __all__ = [
     "CountRecall",
     "GymnasiumAdapter",
     "GymnasiumTasks",
+    "Gymnax",
     "JaxEnv",
     "JaxTasks",
     "MountainCar",

@@ -13,8 +13,9 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from trax_rl_ext import spaces
-from trax_rl_ext.checks import Flag, Fraction, Seed, Size, checked
+from trax_rl_ext.checks import Count, Flag, Fraction, Seed, Size, checked
 from trax_rl_ext.envs import action_masks
+from trax_rl_ext.envs.envpool import EnvPoolEnv
 from trax_rl_ext.envs.jax_env import (
     GymnasiumAdapter,
     JaxEnv,
@@ -42,12 +43,15 @@ class RLTask:
         max_steps: a time limit that replaces the environment's own.
         n_envs: how many copies collect experience side by side.
         backend: "jax" compiles the environment into the training loop, and "gymnasium" steps it
-            from Python. "auto" compiles a `JaxEnv`, and an id that has a twin.
+            from Python. "auto" compiles a `JaxEnv`, and an id that has a twin. "envpool" takes an
+            id from that library, and steps its copies on threads.
         env_kwargs: passed to `gymnasium.make`, or to the function.
         wrappers: functions from a Gymnasium environment to another, applied in order.
             Logged returns are those beneath them.
         use_action_mask: whether to honour a mask that the environment supplies, in the key
             "action_mask" of its observation or its info, or by a method `action_masks`.
+        n_workers: how many subprocesses step Gymnasium environments in training. That pays only
+            if a step takes a good part of a millisecond.
     """
 
     @checked
@@ -58,10 +62,11 @@ class RLTask:
         gamma: Fraction = 0.99,
         max_steps: Size | None = None,
         n_envs: Size = 16,
-        backend: Literal["auto", "jax", "gymnasium"] = "auto",
+        backend: Literal["auto", "jax", "gymnasium", "envpool"] = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
         wrappers: Sequence[Callable[[Env], Env]] = (),
         use_action_mask: Flag = True,
+        n_workers: Count = 0,
     ) -> None:
         self.gamma = gamma
         self.n_envs = n_envs
@@ -74,9 +79,15 @@ class RLTask:
             "env_kwargs": env_kwargs or {},
             "wrappers": wrappers,
             "use_action_mask": use_action_mask,
+            "n_workers": n_workers,
         }
         """The arguments that this task was made with."""
         _check_settings(env, env_kwargs, wrappers)
+        if backend == "envpool" and (wrappers or n_workers or not isinstance(env, str)):
+            raise UsageError(
+                "RLTask.backend = 'envpool' needs an id as RLTask.env, and has neither wrappers "
+                "nor workers. Use RLTask.env_kwargs, or the backend 'gymnasium'."
+            )
 
         made = self._make_unwrapped()
         self.distribution = made if isinstance(made, TaskDistribution) else None
@@ -99,7 +110,8 @@ class RLTask:
         self.env_name: str = (getattr(made, "spec", None) and made.spec.id) or _class_name(made)
         self.jax_env = self._choose_jax_env()
         """The environment to compile, or None on the Gymnasium backend."""
-        self.backend = "gymnasium" if self.jax_env is None else "jax"
+        self.envpool_env = made if isinstance(made, EnvPoolEnv) else None
+        self.backend = "jax" if self.jax_env is not None else backend.replace("auto", "gymnasium")
         self.observed_space = self.observation_space
         """`observation_space`, but `Masked` if an action mask is honoured."""
         if use_action_mask:
@@ -146,6 +158,8 @@ class RLTask:
 
     def _make_unwrapped(self) -> Any:
         env, kwargs = self.settings["env"], self.settings["env_kwargs"]
+        if self.settings["backend"] == "envpool":
+            return EnvPoolEnv(env, kwargs, self.settings["max_steps"])
         if isinstance(env, str):
             return make_registered(env, **kwargs)
         if is_jax_env(env):
@@ -167,6 +181,8 @@ class RLTask:
         if is_jax_env(env):
             limit = limit or env.max_steps
             env = GymnasiumAdapter(env)
+        elif isinstance(env, EnvPoolEnv):
+            limit = env.max_steps
         if limit is not None:
             env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), int(limit))
         if self.settings["wrappers"]:
@@ -177,10 +193,12 @@ class RLTask:
 
     def _choose_jax_env(self) -> JaxEnv | None:
         backend = self.settings["backend"]
-        if backend == "gymnasium":
+        if backend in ("gymnasium", "envpool"):
             return None
         if self.settings["wrappers"]:
             obstacle = "RLTask.wrappers run in Python"
+        elif self.settings["n_workers"]:
+            obstacle = "RLTask.n_workers step it from Python"
         elif self._own_jax_env is not None:
             return self._own_jax_env
         elif not isinstance(self.settings["env"], str) or self.env_name not in TWINS:

@@ -33,8 +33,10 @@ class Checkpoints:
     A checkpoint has `facts` in JSON and several items of arrays, which can be read separately.
     """
 
-    def __init__(self, path: Path, n_kept: int) -> None:
+    def __init__(self, path: Path, run_name: str, n_kept: int) -> None:
         self.path = path
+        self._run_name = run_name
+        self._name = f"{run_name}/{path.name}"
         self._n_kept = n_kept
 
     def numbers(self) -> list[int]:
@@ -56,7 +58,7 @@ class Checkpoints:
         parts["facts"] = ocp.args.JsonSave(facts | {"sha256": _digest(facts)})
         try:
             self._remove_unfinished()
-            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as writer:
+            with _writer(list(items)) as writer:
                 writer.save(self.path.absolute() / str(number), args=ocp.args.Composite(**parts))
             for old in self.numbers()[self._n_kept :]:
                 (self.path / str(old)).rename(self.path / f"{old}{_UNFINISHED}")
@@ -77,7 +79,7 @@ class Checkpoints:
             except (RunFolderError, MemoryError):
                 raise
             except Exception as error:  # Damaged bytes can fail a reader in any way.
-                damage.append(f"{self.path / str(number)} is damaged ({_brief(error)}).")
+                damage.append(f"{self._name}/{number} is damaged ({_brief(error)}).")
             else:
                 if damage:
                     _logger.warning("%s Using the earlier checkpoint %d.", " ".join(damage), number)
@@ -87,7 +89,7 @@ class Checkpoints:
                 "\n".join([*damage, "None is left. Restore a copy, or give a new output_dir."])
             )
         raise RunFolderError(
-            f"There is no checkpoint in {self.path.parent}. Give the output_dir of a run that has "
+            f"There is no checkpoint in {self._run_name}. Give the output_dir of a run that has "
             "saved one (with several seeds, one of its seed_K folders)."
         )
 
@@ -95,18 +97,18 @@ class Checkpoints:
         import orbax.checkpoint as ocp
 
         folder = self.path.absolute() / str(number)
-        with ocp.Checkpointer(ocp.JsonCheckpointHandler()) as reader:
+        with _reader(ocp.JsonCheckpointHandler) as reader:
             facts = reader.restore(folder / "facts")
         if facts["format_version"] > FORMAT_VERSION:
             raise RunFolderError(
-                f"The checkpoints in {self.path} have format {facts['format_version']}, but this "
+                f"The checkpoints in {self._name} have format {facts['format_version']}, but this "
                 f"release reads up to {FORMAT_VERSION}. Upgrade trax_rl_ext."
             )
         if facts.pop("sha256") != _digest(facts):
             raise ValueError("its facts do not match their checksum")
         read = {}
         for item in items:
-            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+            with _reader(ocp.PyTreeCheckpointHandler) as reader:
                 stored = reader.restore(folder / item)
             names = facts["items"][item]["names"]
             read[item] = {name: np.asarray(stored[str(i)]) for i, name in enumerate(names)}
@@ -117,6 +119,33 @@ class Checkpoints:
     def _remove_unfinished(self) -> None:
         for path in self.path.glob(f"*{_UNFINISHED}*"):
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _on_this_host() -> dict[str, Any]:
+    """Returns the option that keeps Orbax from waiting for other hosts, which never join in."""
+    import orbax.checkpoint as ocp
+
+    host = jax.process_index()
+    return {"multiprocessing_options": ocp.options.MultiprocessingOptions(host, {host})}
+
+
+def _reader(handler: Any) -> Any:
+    import orbax.checkpoint as ocp
+
+    return ocp.Checkpointer(handler(**_on_this_host()), **_on_this_host())
+
+
+def _writer(items: list[str]) -> Any:
+    import orbax.checkpoint as ocp
+    from orbax.checkpoint._src.handlers import composite_checkpoint_handler
+
+    alone, registry = _on_this_host(), ocp.handlers.DefaultCheckpointHandlerRegistry()
+    registry.add("facts", ocp.args.JsonSave, ocp.JsonCheckpointHandler(**alone))
+    for item in items:
+        registry.add(item, ocp.args.StandardSave, ocp.StandardCheckpointHandler(**alone))
+    options = composite_checkpoint_handler.CompositeOptions(**alone)
+    handler = ocp.CompositeCheckpointHandler(composite_options=options, handler_registry=registry)
+    return ocp.Checkpointer(handler, **alone)
 
 
 def _digest(facts: dict[str, Any]) -> str:

@@ -48,6 +48,8 @@ class RunConfig:
             for key, text in _BINDING.findall(operative)
             if (key in self._bound or key not in shadows) and not key.endswith(".allow_changes")
         }
+        # The user's code may read its bindings only later, as an environment's step does.
+        self._bindings |= {key: text for key, text in self._bound.items() if not is_shipped(key)}
         completed = self._completed(settings)
         # What a partial binds under its scope.
         self._given = {key for key in completed if "/" in key and key not in self._bindings}
@@ -101,6 +103,12 @@ class RunConfig:
                 except _NotInGin:
                     bindings[key] = _REQUIRED + " ".join(sketch(value).split())
         return bindings
+
+
+def is_shipped(key: str) -> bool:
+    """Whether a binding is for a configurable of this package."""
+    owner = key.rpartition("/")[2].rpartition(".")[0]
+    return bool(owner) and gin.get_configurable(owner).__module__.startswith("trax_rl_ext.")
 
 
 def _selector(configurable: Any) -> str | None:

@@ -15,17 +15,20 @@ from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.records import events
 from trax_rl_ext.records.checkpoints import Checkpoints
 from trax_rl_ext.records.metrics import STEP, Report, to_line
+from trax_rl_ext.records.mirror import Mirror, is_remote
 
 _OWN_FILES = ("config.gin", "metrics.jsonl", "summary.json", "checkpoints", "best_policy")
 
 
 class RunFolder:
-    """A run's directory. Nothing is written but while it is `locked`."""
+    """A run's directory, or URL. Nothing is written but while it is `locked`."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints", n_kept=2)
-        self.best_policy = Checkpoints(self.path / "best_policy", n_kept=1)
+    def __init__(self, location: str | Path, only_policy: bool = False) -> None:
+        self.name = str(location)
+        self._mirror = Mirror(self.name, only_policy) if is_remote(location) else None
+        self.path = self._mirror.path if self._mirror else Path(location).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints", self.name, n_kept=2)
+        self.best_policy = Checkpoints(self.path / "best_policy", self.name, n_kept=1)
 
     def check_is_ours(self) -> None:
         """Raises `RunFolderError` if a run here would overwrite files that no run wrote."""
@@ -35,7 +38,7 @@ class RunFolder:
             return
         if taken := [name for name in _OWN_FILES if (self.path / name).exists()]:
             raise RunFolderError(
-                f"{self.path} is not a run folder, and training would overwrite its "
+                f"{self.name} is not a run folder, and training would overwrite its "
                 f"{' and '.join(taken)}. Give a new output_dir."
             )
 
@@ -90,6 +93,8 @@ class RunFolder:
             with self._writing("metrics.jsonl") as path, path.open("a", encoding="utf-8") as lines:
                 lines.write(to_line(report))
                 event_writer.write(report[STEP], report)
+            if self._mirror is not None:
+                self._mirror.push_now_and_then()
 
         try:
             yield append
@@ -105,8 +110,10 @@ class RunFolder:
             return {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        """Replaces `summary.json`."""
+        """Replaces `summary.json`, and brings a remote folder up to date."""
         self._write("summary.json", json.dumps(summary, indent=2) + "\n")
+        if self._mirror is not None:
+            self._mirror.push()
 
     def write_episodes(self, arrays: Mapping[str, Any]) -> None:
         """Replaces `eval_episodes.npz`."""

@@ -37,7 +37,7 @@ def action_shape(space: Space) -> tuple[int, ...]:
     return (sum(math.prod(leaf.shape) for leaf in nests.leaves(space)),)
 
 
-def action_parts(space: Space, actions: Array) -> Tree:
+def action_parts(space: Space, actions: Array | np.ndarray) -> Tree:
     """Returns values of `space`, nested as observations are: clips a Box, and adds a `start`."""
     values = iter(_values(space, actions))
     return nests.map_leaves(lambda leaf: next(values), space)

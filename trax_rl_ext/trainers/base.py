@@ -1,12 +1,14 @@
 """`Trainer`: what all trainers have in common."""
 
 import abc
+import copy
 import dataclasses
+import functools
 import inspect
 import logging
 import os
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -20,12 +22,14 @@ from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.stored_policy import describe_policy
-from trax_rl_ext.trainers import epochs, hooks
+from trax_rl_ext.trainers import compile_cache, epochs, hooks
 from trax_rl_ext.trainers.binding import Binder
+from trax_rl_ext.trainers.cohort import Member, train_together
 from trax_rl_ext.trainers.footprint import Need, Sizes, refuse_too_much
-from trax_rl_ext.trainers.keeper import Keeper, Subject
+from trax_rl_ext.trainers.keeper import Bystander, Keeper, Subject
+from trax_rl_ext.trainers.plan import Plan
 from trax_rl_ext.trainers.q_critics import Runner
-from trax_rl_ext.trainers.run import Plan, Run, Score
+from trax_rl_ext.trainers.run import Run, Score
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.standing import Standing
 from trax_rl_ext.trainers.terms import Extras, Terms
@@ -64,6 +68,7 @@ class Trainer(abc.ABC):
     def __post_init__(self) -> None:
         if not isinstance(self.task, RLTask):
             raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
+        compile_cache.enable()
         hooks.refuse_idle_overrides(self)
         self._refuse_other_actions()
         self._epoch_shape = self._settle_epoch_shape()
@@ -72,19 +77,30 @@ class Trainer(abc.ABC):
         self._terms = Terms(self._binder.paths, self.extra_losses, self.extra_metrics)
         self._learner = self._declare()
         self._terms.check_all_joined()
-        sizes = Sizes.of(self._learner.actor, self.task.observed_space)
-        refuse_too_much(type(self).__name__, self._needs(sizes))
+        placement = engine.Placement.current()
+        self._footprint = self._needs(Sizes.of(self._learner.actor, self.task.observed_space))
+        refuse_too_much(type(self).__name__, self._footprint, len(placement.devices))
 
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
         self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
-        self._driver = self._make_driver()
-        self._standing = Standing(self._driver.init(self.seed))
+        self._driver = self._make_driver(placement)
+        if self.output_dir is not None:
+            self._run  # noqa: B018  # A folder that cannot be resumed is refused here.
+
+    @functools.cached_property
+    def _run(self) -> Run:
+        """Made when it is first needed, so that a trainer can be checked without any compiling."""
+        standing = Standing(self._driver.placement, self._driver.init(self.seed))
         score = self._score if self.n_eval_episodes else None
         n_warmup = self._learner.n_warmup_interactions
-        self._run = Run(self._driver, self._standing, self._make_keeper(), score, n_warmup)
+        return Run(self._driver, standing, self._make_keeper(standing), score, n_warmup)
+
+    @property
+    def _standing(self) -> Standing:
+        return self._run.standing
 
     def __setattr__(self, name: str, value: Any) -> None:
-        is_fixed = "_run" in vars(self) and name in self.__dataclass_fields__
+        is_fixed = "_driver" in vars(self) and name in self.__dataclass_fields__
         if is_fixed and value is not getattr(self, name):
             raise UsageError(
                 f"{type(self).__name__}.{name} is fixed once the trainer is made. Pass it to a new "
@@ -132,7 +148,9 @@ class Trainer(abc.ABC):
             show_progress: whether to show the return and the speed on standard error.
         """
         plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
-        self._run.train(plan, show_progress)
+        (error,) = train_together([Member(self._run, plan)], show_progress)
+        if error is not None:
+            raise error
 
     @property
     def current_epoch(self) -> int:
@@ -156,13 +174,13 @@ class Trainer(abc.ABC):
     @property
     def weights(self) -> dict[str, shapes.Tree]:
         """A copy of all trained weights, under the path of the layer that owns them."""
-        return jax.tree.map(np.array, self._standing.state.variables.weights)
+        return jax.tree.map(np.array, self._standing.learned.variables.weights)
 
     def to_policy(self) -> TrainedPolicy:
         """Returns a copy of the policy as it is now."""
         return TrainedPolicy(
             self._lone_actor,
-            self._standing.state.variables,
+            self._standing.learned.variables,
             self.task.observed_space,
             self.task.action_space,
         )
@@ -172,7 +190,7 @@ class Trainer(abc.ABC):
 
         A Q critic gives that of the greedy action. With memory, each begins an episode.
         """
-        state = self._standing.state
+        state = self._standing.learned
         batch = spaces.stack_observations(self.task.observed_space, observations)
         values = self._valuation.values(state.variables, shapes.index(batch, np.s_[:, None]))
         return np.asarray(values[:, 0] * self._reward_scale(state))
@@ -183,7 +201,7 @@ class Trainer(abc.ABC):
         That is the L1 norm of its gradient with respect to the encoded observation. A Q critic
         values `action` at the last step, or else the greedy one.
         """
-        state, space = self._standing.state, self.task.action_space
+        state, space = self._standing.learned, self.task.action_space
         episode = spaces.stack_observations(self.task.observed_space, observations)
         if action is not None:
             action = spaces.element_to_action(space, action)
@@ -195,7 +213,7 @@ class Trainer(abc.ABC):
         self, n_episodes: Size = 10, temperature: NonNegative = 0.0, seed: Seed = 0
     ) -> np.ndarray:
         """Returns the return of each of that many episodes in the Gymnasium environment."""
-        variables = self._standing.state.variables
+        variables = self._standing.learned.variables
         return engine.evaluate(
             self.task, self._lone_actor, variables, n_episodes, temperature, seed
         )
@@ -211,7 +229,7 @@ class Trainer(abc.ABC):
         for update in self._learner.updates:
             lines += ["", f"Update {update.name!r}: {float(update.n_steps):g} steps per epoch"]
             for network in update.networks:
-                weights = network.nested(self._standing.state.variables)[0]
+                weights = network.nested(self._driver.signature.variables)[0]
                 n_weights = sum(array.size for array in jax.tree.leaves(weights))
                 lines += [f"network, {n_weights:,} weights: {network.layer!r}"]
             losses = update.objective.all_losses.items()
@@ -223,6 +241,16 @@ class Trainer(abc.ABC):
     def close(self) -> None:
         """Closes the environments. Training on opens new ones."""
         self._driver.close()
+
+    def _for_another_run(
+        self, seed: int, output_dir: str | None, allow_changes: bool, placement: engine.Placement
+    ) -> Self:
+        """Returns a trainer with this one's settings and programs, at no cost in tracing."""
+        other = copy.copy(self)
+        vars(other).pop("_run", None)
+        vars(other).update(seed=seed, output_dir=output_dir, allow_changes=allow_changes)
+        other._driver = self._driver.for_another_run(placement)
+        return other
 
     @classmethod
     def _serves(cls, action_space: spaces.Space) -> bool:
@@ -246,8 +274,8 @@ class Trainer(abc.ABC):
         """Returns the unit of the critic's values."""
         return 1.0
 
-    def _make_driver(self) -> engine.Driver:
-        parts, env = (self.task, self._learner, self._epoch_shape), self.task.jax_env
+    def _make_driver(self, placement: engine.Placement) -> engine.Driver:
+        parts, env = (self.task, self._learner, self._epoch_shape, placement), self.task.jax_env
         return engine.HostDriver(*parts) if env is None else engine.CompiledDriver(*parts, env)
 
     def _settle_epoch_shape(self) -> engine.EpochShape:
@@ -301,26 +329,28 @@ class Trainer(abc.ABC):
         """Returns what a checkpoint keeps for `load_policy`: a description, and arrays."""
         task, actor = self.task, self._lone_actor
         description = describe_policy(actor, task.observed_space, task.action_space)
-        return description, variables_at(actor.paths, self._standing.state.variables)
+        return description, variables_at(actor.paths, self._standing.learned.variables)
 
     @property
     def _name_of_policy_update(self) -> str:
         return self._learner.updates[-1].name
 
-    def _make_keeper(self) -> Keeper | None:
+    def _make_keeper(self, standing: Standing) -> Keeper | None:
         if self.output_dir is None:
             return None
         subject = Subject(
             identity=self._identity(),
-            config=self._config(),
+            config=self._config,
             backend=self.task.backend,
             policy_update=self._name_of_policy_update,
             trained_weights=self._learner.trained_weights,
             stored_policy=self._stored_policy,
         )
         folder = RunFolder(os.fspath(self.output_dir))
-        return Keeper(folder, subject, self._standing, self.allow_changes)
+        kind = Keeper if standing.placement.host == 0 else Bystander
+        return kind(folder, subject, standing, self.allow_changes)
 
+    @functools.cached_property
     def _config(self) -> RunConfig:
         # A subclass with its own __init__ passes its settings on to the class that declares them.
         declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))

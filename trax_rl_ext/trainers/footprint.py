@@ -69,17 +69,18 @@ def of_batches(trainer: Any, sizes: Sizes, length: int, n_in_all: int) -> list[N
     return [max(needs, key=lambda need: need.n_held) for needs in (batches, plans)]
 
 
-def available() -> int:
-    """Returns the bytes of the device's memory, which for a CPU is the machine's."""
-    limits = jax.local_devices()[0].memory_stats() or {}
-    return int(limits.get("bytes_limit") or psutil.virtual_memory().total)
+def available(n_devices: int) -> int:
+    """Returns the bytes of so many devices' memory, which for a CPU is the machine's."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return int(limit * n_devices)
+    return int(psutil.virtual_memory().total * math.ceil(n_devices / jax.local_device_count()))
 
 
-def refuse_too_much(owner: str, needs: Sequence[Need]) -> None:
+def refuse_too_much(owner: str, needs: Sequence[Need], n_devices: int) -> None:
     """Raises `UsageError` if these lower bounds already exceed the memory."""
     total = sum(need.n_held * need.bytes_each for need in needs)
     greatest = max(needs, key=lambda need: need.n_held * need.bytes_each)
-    if total > (limit := available()):
+    if total > (limit := available(n_devices)):
         raise UsageError(
             f"{owner} needs at least {total / 1e9:,.1f} GB of memory, but there are "
             f"{limit / 1e9:,.1f} GB. Lower {greatest.setting}, which takes "

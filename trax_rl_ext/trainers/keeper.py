@@ -4,10 +4,9 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from trax_rl_ext.engine import TrainState
@@ -68,7 +67,7 @@ class Keeper:
         with self.folder.locked():
             if self.folder.checkpoints.numbers()[:1] != self._checkpoints_seen[:1]:
                 raise RunFolderError(
-                    f"The checkpoints in {self.folder.path} have changed since this trainer read "
+                    f"The checkpoints in {self.folder.name} have changed since this trainer read "
                     "them. Make a new trainer to go on from there, or give each its own output_dir."
                 )
             yield
@@ -115,8 +114,8 @@ class Keeper:
                 "event_sizes": events.sizes(self.folder.path),
                 "policy": description,
             }
-            checkpoints = self.folder.checkpoints
-            checkpoints.save(standing.n_epochs, facts, state=_lasting(state), policy=variables)
+            checkpoints, whole = self.folder.checkpoints, standing.placement.gather(_lasting(state))
+            checkpoints.save(standing.n_epochs, facts, state=whole, policy=variables)
             self._saved_epoch, self._checkpoints_seen = standing.n_epochs, checkpoints.numbers()
         self.folder.write_summary(self._summary(status))
 
@@ -132,6 +131,10 @@ class Keeper:
         number = max(best.numbers(), default=0) + 1
         best.save(number, facts | {"policy": description}, policy=variables)
         self._best_return = eval_return
+
+    def keep_episodes(self, episodes: Mapping[str, np.ndarray]) -> None:
+        """Replaces those of the last evaluation."""
+        self.folder.write_episodes(episodes)
 
     def _stored_best_return(self) -> float:
         if not self.folder.best_policy.numbers():
@@ -152,12 +155,12 @@ class Keeper:
             "n_epochs": standing.n_epochs,
             "n_updates": int(standing.state.n_steps[subject.policy_update]),
             **standing.figures,
-            "weights_sha256": sha256(subject.trained_weights(standing.state)),
+            "weights_sha256": sha256(subject.trained_weights(standing.learned)),
             **provenance.provenance(),
         }
 
     def _check_same_run(self, facts: dict[str, Any], allow_changes: bool) -> None:
-        path = self.folder.path
+        path = self.folder.name
         for name, value in self._subject.identity.items():
             if facts["identity"][name] != value:
                 raise RunFolderError(
@@ -181,14 +184,40 @@ class Keeper:
             for tag, total in fresh.totals.items()
         }
         state = fill(_lasting(fresh), checkpoint.items["state"], _ADVICE)
-        standing.state = jax.device_put(state._replace(totals=totals, fault=fresh.fault))
+        standing.state = standing.placement.put(state._replace(totals=totals, fault=fresh.fault))
         standing.n_epochs = self._saved_epoch = checkpoint.number
         standing.n_interactions = facts["n_interactions"]
         standing.n_trajectories = facts["n_trajectories"]
         standing.reports = read_reports(self.folder.path, standing.n_interactions)
         standing.figures = facts["figures"]
         self._event_sizes = facts["event_sizes"]
-        _logger.info("Resuming %s at %d interactions.", self.folder.path, standing.n_interactions)
+        _logger.info("Resuming %s at %d interactions.", self.folder.name, standing.n_interactions)
+
+
+class Bystander(Keeper):
+    """The keeper of every host but the first. It resumes, and hands over its share of a save."""
+
+    def locked(self) -> Any:
+        return contextlib.nullcontext()
+
+    def recording(self, plan: dict[str, Any]) -> Any:
+        return contextlib.nullcontext(lambda report: None)
+
+    def save(self, status: str) -> None:
+        standing = self._standing
+        if self._saved_epoch != standing.n_epochs:
+            standing.check_finite()
+            standing.placement.gather(_lasting(standing.state))
+            self._saved_epoch = standing.n_epochs
+
+    def mark_finished(self) -> None:
+        pass
+
+    def keep_if_best(self, eval_return: float) -> None:
+        pass
+
+    def keep_episodes(self, episodes: Mapping[str, np.ndarray]) -> None:
+        pass
 
 
 def _lasting(state: TrainState) -> Any:

@@ -1,26 +1,36 @@
-"""How far and how fast a run is: a bar on a terminal or in a notebook, or else plain lines."""
+"""How far and how fast runs are: a bar on a terminal or in a notebook, or else plain lines."""
 
 import contextlib
+import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
+from trax_rl_ext.trainers.plan import Plan
+from trax_rl_ext.trainers.standing import Standing
+
 _SECONDS_BETWEEN_LINES = 5.0
+_RETURN = "rl/avg_return"
 
 
 class Progress:
-    """Counts interactions or epochs from `start` to `end`, with the return and the speed."""
+    """Counts the interactions or epochs of all runs together, with their mean return and speed."""
 
-    def __init__(self, start: int, end: int, unit: str, is_shown: bool) -> None:
+    def __init__(self, runs: Sequence[tuple[Standing, Plan]], is_shown: bool) -> None:
         is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
         has_bar = is_shown and (sys.stderr.isatty() or is_notebook)
+        self._standings = [standing for standing, _ in runs]
+        self._by_epochs = any(plan.n_interactions is None for _, plan in runs)
+        end = sum((x.n_epochs if self._by_epochs else x.n_interactions) or 0 for _, x in runs)
+        unit = "epochs" if self._by_epochs else "steps"
+        unit += f" of {len(runs)} runs" if len(runs) > 1 else ""
         self._has_lines = is_shown and not has_bar
         self._counter = f"{{:,}}/{end:,} {unit}"
         self._last_line = time.monotonic()
         self._bar = tqdm(
-            initial=start,
+            initial=self._count(),
             total=end,
             disable=not has_bar,
             dynamic_ncols=True,
@@ -28,41 +38,58 @@ class Progress:
             "[{elapsed}<{remaining}{postfix}]",
         )
 
-    def show(
-        self, count: int, avg_return: float | None, speed: float | None, is_last: bool
-    ) -> None:
-        """Shows the latest figures. Those that are not known yet are left out."""
-        figures = [] if avg_return is None else [f"return {avg_return:.5g}"]
-        figures += [] if speed is None else [f"{speed:,.0f} steps/s"]
-        if not self._bar.disable:
-            self._bar.total = max(self._bar.total or 0, count)
-            self._bar.set_postfix_str(", ".join(figures), refresh=False)
-            self._bar.update(count - self._bar.n)
+    def show(self, sound: Sequence[int], is_last: bool) -> None:
+        """Shows the latest figures of the runs with these indices, as far as they are known."""
         is_due = is_last or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
-        if self._has_lines and is_due:
-            print(self._counter.format(count), *figures, sep=", ", file=sys.stderr, flush=True)
+        if not self._bar.disable:
+            self._bar.total = max(self._bar.total or 0, self._count())
+            self._bar.set_postfix_str(", ".join(self._figures(sound)), refresh=False)
+            self._bar.update(self._count() - self._bar.n)
+        elif self._has_lines and is_due:
+            line = [self._counter.format(self._count()), *self._figures(sound)]
+            print(*line, sep=", ", file=sys.stderr, flush=True)
             self._last_line = time.monotonic()
 
     def close(self) -> None:
         """Leaves the bar as it stands."""
         self._bar.close()
 
+    def _count(self) -> int:
+        return sum(x.n_epochs if self._by_epochs else x.n_interactions for x in self._standings)
 
-class Speedometer:
-    """Interactions per second since the first update, which leaves compilation out."""
+    def _figures(self, indices: Sequence[int]) -> list[str]:
+        standings = [self._standings[index] for index in indices]
+        returns = [value for x in standings if (value := x.latest(_RETURN)) is not None]
+        speed = sum(x.figures["interactions_per_second"] or 0 for x in standings)
+        figures = [f"return {statistics.fmean(returns):.5g}"] if returns else []
+        return figures + ([f"{speed:,.0f} steps/s"] if speed else [])
+
+
+class Stopwatch:
+    """Time without that of evaluating and saving."""
 
     def __init__(self) -> None:
-        self._start_time = 0.0
-        self._start_count: int | None = None
+        self._paused_seconds = 0.0
 
-    def update(self, count: int) -> float | None:
-        if self._start_count is None:
-            self._start_time, self._start_count = time.perf_counter(), count
-            return None
-        return (count - self._start_count) / (time.perf_counter() - self._start_time)
+    def read(self) -> float:
+        return time.perf_counter() - self._paused_seconds
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._start_time += time.perf_counter() - start
+        self._paused_seconds += time.perf_counter() - start
+
+
+class Speedometer:
+    """Interactions per second since the first update, which leaves compilation out."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self._start: tuple[int, float] | None = None
+
+    def update(self, count: int) -> float | None:
+        if self._start is None:
+            self._start = count, self._stopwatch.read()
+            return None
+        return (count - self._start[0]) / (self._stopwatch.read() - self._start[1])

@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
-from trax_rl_ext.engine import TrainState, faults
+from trax_rl_ext.engine import Placement, TrainState, faults
 from trax_rl_ext.records.arrays import named_arrays
 from trax_rl_ext.records.metrics import STEP, Report
 
@@ -19,6 +18,7 @@ _VITAL_METRICS = ("metrics/policy_loss", "metrics/value_loss", "metrics/joint_lo
 class Standing:
     """The engine's state, and the counts that are too large for it."""
 
+    placement: Placement
     state: TrainState
     n_epochs: int = 0
     n_interactions: int = 0
@@ -28,6 +28,11 @@ class Standing:
         default_factory=lambda: dict.fromkeys(["eval_return", *TIMINGS])
     )
     """Entries of the summary."""
+
+    @property
+    def learned(self) -> TrainState:
+        """The state without its environments and buffer, on one of this host's devices."""
+        return self.placement.local(self.state._replace(envs=(), buffer=()))
 
     def advance(self, state: TrainState, n_interactions: int) -> None:
         """Takes over the state after some more epochs."""
@@ -48,11 +53,14 @@ class Standing:
             report["rl/n_interactions_per_second"] = speed
         self.reports.append(report)
         totals = {tag: np.zeros(2, total.dtype) for tag, total in self.state.totals.items()}
-        self.state = self.state._replace(totals=jax.device_put(totals))
+        self.state = self.state._replace(totals=self.placement.put_copies(totals))
         return report
 
     def latest(self, tag: str) -> float | None:
-        """Returns the last value that was reported."""
+        """Returns the last mean, be it reported or not."""
+        total, count = np.asarray(self.state.totals[tag]).tolist()
+        if count:
+            return total / count
         return next((report[tag] for report in reversed(self.reports) if tag in report), None)
 
     def check_finite(self) -> None:

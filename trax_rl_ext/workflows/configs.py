@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 import tokenize
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import gin
@@ -43,13 +43,41 @@ def load_config(config_files: Sequence[str | Path] = (), bindings: Sequence[str]
     reader = Reader([Path(), *(path.parent for path in paths), _SHIPPED])
     with reader.installed():
         for path in paths:
-            with _blamed_on(str(path)):
+            with blamed_on(str(path)):
                 gin.parse_config_file(str(path))
         for binding in bindings:
-            with _blamed_on(source := f"--config={binding!r}"):
+            with blamed_on(source := f"--config={binding!r}"):
                 gin.parse_config(binding)
                 reader.statements += statements_in(binding, source)
     strictness.remember(reader.statements)
+
+
+@contextlib.contextmanager
+def variations() -> Iterator[Callable[[Sequence[str]], None]]:
+    """Yields the function that lays a sweep's bindings over the configuration, until the end."""
+    # Gin can neither take a binding back nor forget that it has supplied a value.
+    bound, supplied = gin.config._CONFIG, gin.config._OPERATIVE_CONFIG
+    original = {key: dict(values) for key, values in bound.items()}
+    read, in_force = strictness.remembered(), list[str]()
+
+    def vary(bindings: Sequence[str]) -> None:
+        if bindings == in_force:
+            return
+        in_force[:] = bindings
+        bound.clear()
+        supplied.clear()
+        bound.update({key: dict(values) for key, values in original.items()})
+        statements = list(read)
+        for binding in bindings:
+            with blamed_on(source := f"--sweep, at {binding!r}"):
+                gin.parse_config(binding)
+            statements += statements_in(binding, source)
+        strictness.remember(statements)
+
+    try:
+        yield vary
+    finally:
+        vary([])
 
 
 def _find(name: str | Path) -> Path:
@@ -61,7 +89,8 @@ def _find(name: str | Path) -> Path:
 
 
 @contextlib.contextmanager
-def _blamed_on(source: str) -> Iterator[None]:
+def blamed_on(source: str) -> Iterator[None]:
+    """Turns gin's errors into ones that name where the text came from, and the fix."""
     try:
         yield
     except RecursionError:

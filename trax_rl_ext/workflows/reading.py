@@ -4,7 +4,7 @@ import contextlib
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gin
 import jax
@@ -21,9 +21,10 @@ class Mention(NamedTuple):
 
     sign: str
     name: str
+    is_called: bool = False
 
     def __repr__(self) -> str:
-        return self.sign + self.name
+        return self.sign + self.name + "()" * self.is_called
 
 
 class Statement(NamedTuple):
@@ -36,7 +37,7 @@ class Statement(NamedTuple):
 
 class _Mentions(config_parser.ParserDelegate):
     def configurable_reference(self, name: str, evaluate: bool) -> Mention:
-        return Mention("@", name)
+        return Mention("@", name, evaluate)
 
     def macro(self, name: str) -> Mention:
         return Mention("%", name)
@@ -47,16 +48,28 @@ def statements_in(text: str, source: str) -> list[Statement]:
     statements = []
     for found in config_parser.ConfigParser(text, _Mentions()):
         if isinstance(found, config_parser.BindingStatement):
-            name = ".".join(filter(None, [found.selector, found.arg_name]))
             values = jax.tree.leaves(found.value, is_leaf=lambda x: isinstance(x, Mention))
             statements.append(
                 Statement(
-                    "/".join(filter(None, [found.scope, name])),
+                    _key(found),
                     [value for value in values if isinstance(value, Mention)],
                     source.replace("{line}", str(found.location.line_num)),
                 )
             )
     return statements
+
+
+def parse_binding(text: str) -> tuple[str, Any]:
+    """Returns the key and the value of one binding. The value's `repr` is in gin's language."""
+    found = list(config_parser.ConfigParser(text, _Mentions()))
+    if len(found) != 1 or not isinstance(found[0], config_parser.BindingStatement):
+        raise SyntaxError("it must be one binding.")
+    return _key(found[0]), found[0].value
+
+
+def _key(binding: config_parser.BindingStatement) -> str:
+    name = ".".join(filter(None, [binding.selector, binding.arg_name]))
+    return "/".join(filter(None, [binding.scope, name]))
 
 
 class Reader:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import gin
 
 from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.workflows.reading import Statement, statements_in
 
 _logger = logging.getLogger(__name__)
@@ -16,6 +17,11 @@ _read: list[Statement] = []
 def remember(statements: Sequence[Statement]) -> None:
     """Keeps what the configuration was read from, since gin forgets places and replaced values."""
     _read[:] = statements
+
+
+def remembered() -> list[Statement]:
+    """Returns what `remember` was last given."""
+    return list(_read)
 
 
 def check_macros() -> None:
@@ -70,9 +76,15 @@ def check_scopes() -> list[str]:
     return idle
 
 
+def is_idle(key: str) -> bool:
+    """Whether nothing has used this binding."""
+    return _short(key) in map(_short, check_scopes())
+
+
 def warn_of_idle(keys: Sequence[str]) -> None:
     """Names bindings that are well spelt, but not for this run."""
-    if keys:
+    # The user's own code may read its bindings later.
+    if keys := [key for key in keys if is_shipped(key) or "." not in key]:
         named = [key + (f" ({place})" if (place := _place(key)) else "") for key in keys]
         _logger.warning("These bindings have no effect on this run: %s.", ", ".join(named))
 
@@ -82,7 +94,7 @@ def _in(text: str) -> list[Statement]:
 
 
 def _named(sign: str, statements: Iterable[Statement]) -> set[str]:
-    return {name for x in statements for kind, name in x.mentions if kind == sign}
+    return {name for x in statements for kind, name, _ in x.mentions if kind == sign}
 
 
 def _in_outer_scopes(key: str) -> list[str]:
@@ -90,12 +102,14 @@ def _in_outer_scopes(key: str) -> list[str]:
     return ["/".join([*scopes[:n], name]) for n in range(len(scopes))]
 
 
-def _place(key: str) -> str | None:
-    def short(key: str) -> tuple[str, list[str]]:  # A file may spell a configurable's module too.
-        scope, _, name = key.rpartition("/")
-        return scope, name.split(".")[-2:]
+def _short(key: str) -> tuple[str, list[str]]:
+    """A file may spell a configurable's module too."""
+    scope, _, name = key.rpartition("/")
+    return scope, name.split(".")[-2:]
 
-    return next((x.place for x in reversed(_read) if short(x.key) == short(key)), None)
+
+def _place(key: str) -> str | None:
+    return next((x.place for x in reversed(_read) if _short(x.key) == _short(key)), None)
 
 
 def _mistake(key: str, message: str) -> UsageError:

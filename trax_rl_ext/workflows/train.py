@@ -1,22 +1,18 @@
 """Trains, or checks, what gin is configured for."""
 
 import contextlib
-import logging
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gin
 
-from trax_rl_ext.checks import Factory, Seed, Size, check
+from trax_rl_ext.checks import Factory, check
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
-from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.trainers.run import Plan
+from trax_rl_ext.trainers.plan import Plan
 from trax_rl_ext.workflows import strictness
-
-_logger = logging.getLogger(__name__)
 
 
 @gin.configurable(denylist=["output_dir", "seed", "allow_changes", "dry_run"])
@@ -60,49 +56,14 @@ def train_rl(
     return made
 
 
-def train_seeds(
-    output_dir: str | Path, first_seed: int = 0, n_seeds: int = 1, allow_changes: bool = False
-) -> None:
-    """Trains one seed in `output_dir`, or several in turn, each in its `seed_K` below it.
-
-    One that diverges raises `TrainingError` only after the others have trained.
-    """
-    check("--seed", first_seed, Seed)
-    check("--n_seeds", n_seeds, Size)
-    root = RunFolder(output_dir)
-    has_seeds = any(root.path.glob("seed_*/summary.json"))
-    if (has_seeds and n_seeds == 1) or (root.read_summary() and n_seeds > 1):
-        raise RunFolderError(
-            f"{root.path} holds {'several seeds' if has_seeds else 'a single run'}. Give the "
-            "--n_seeds that it was started with, or a new --output_dir."
-        )
-    failures = []
-    for seed in range(first_seed, first_seed + n_seeds):
-        folder = root if n_seeds == 1 else RunFolder(root.path / f"seed_{seed}")
-        try:
-            with _configuration_errors():
-                train_rl(folder.path, seed, allow_changes=allow_changes)
-        except TrainingError as error:
-            if n_seeds == 1:
-                raise
-            failures.append(f"{folder.path}: {error}")
-            _logger.warning("Failed: %s. Going on with the other seeds.", folder.path)
-            continue
-        eval_return = folder.read_summary().get("eval_return")
-        score = "" if eval_return is None else f" Evaluation return: {eval_return:.5g}."
-        _logger.info("Finished: %s.%s", folder.path, score)
-    if failures:
-        raise TrainingError("\n".join([f"{len(failures)} of {n_seeds} seeds failed.", *failures]))
-
-
 def check_config() -> str:
     """Validates the configuration, and returns a description of what it would train."""
-    with _configuration_errors():
+    with configuration_errors():
         return train_rl(None, dry_run=True).describe()
 
 
 @contextlib.contextmanager
-def _configuration_errors() -> Iterator[None]:
+def configuration_errors() -> Iterator[None]:
     """Rewords Python's errors for a call that gin could not complete."""
     strictness.check_macros()  # Gin fills in those of `train_rl` before that can check them.
     try:

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import jax
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine.drivers import Driver, jit_in_place
+from trax_rl_ext.engine.compiling import jit_in_place
+from trax_rl_ext.engine.drivers import Driver
 from trax_rl_ext.engine.meta.learning import MetaLearner
 from trax_rl_ext.engine.meta.rollouts import TaskRollouts
 from trax_rl_ext.engine.meta.stages import Stage, stages
+from trax_rl_ext.engine.placement import Placement
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import TrainState
 from trax_rl_ext.envs import RLTask
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
 
@@ -22,8 +25,22 @@ class MetaDriver(Driver):
 
     _learner: MetaLearner
 
-    def __init__(self, task: RLTask, learner: MetaLearner, shape: EpochShape) -> None:
-        super().__init__(task, learner, shape)
+    def __init__(
+        self, task: RLTask, learner: MetaLearner, shape: EpochShape, placement: Placement
+    ) -> None:
+        if task.settings["n_workers"]:
+            raise UsageError(
+                "A meta-learner makes new environments for every epoch, and has no workers. Set "
+                "RLTask.n_workers = 0."
+            )
+        if task.jax_envs is None:
+            if placement.n_hosts > 1:
+                raise UsageError(
+                    "Several hosts can share a meta-learner's run only if its tasks are written in "
+                    "JAX. Use one host, or give each its own seeds with --n_seeds."
+                )
+            placement = Placement(placement.devices[:1])  # The simulators set the pace.
+        super().__init__(task, learner, shape, placement)
         self._rollouts = TaskRollouts(learner.actor, learner.shape.n_episodes, shape.n_steps)
         self._take_turn = jax.jit(learner.taking_turn)
         self._compiled_learn = jit_in_place(self._learn)
@@ -33,7 +50,7 @@ class MetaDriver(Driver):
     ) -> tuple[TrainState, int]:
         learner, key = self._learner, state.key_for("adapt")
         n_stages, n_tasks, _ = learner.shape
-        task_keys = jax.random.split(state.key_for("tasks"), n_tasks)
+        task_keys = self.placement.divide(jax.random.split(state.key_for("tasks"), n_tasks))
         with self._rollouts.on(self._task, task_keys) as play:
 
             def adapt(start: tl.Variables) -> list[Stage]:
@@ -53,4 +70,5 @@ class MetaDriver(Driver):
     ) -> tuple[TrainState, Array]:
         rows = self._learner.shape.join(own)
         n_more = sum(mask.sum() for mask in others_masks)
-        return self._learner.learn(state, rows).counting(n_more), rows.mask.sum() + n_more
+        state = self._learner.learn(state, self.placement.divide(rows)).counting(n_more)
+        return self.placement.keep(state), rows.mask.sum() + n_more

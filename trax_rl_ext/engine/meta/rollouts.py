@@ -15,8 +15,9 @@ from jax.typing import ArrayLike
 from trax_rl_ext import layers as tl
 from trax_rl_ext.engine.acting import Actor, Decision
 from trax_rl_ext.engine.host import HostRollout
+from trax_rl_ext.engine.host_envs import HostEnvs
 from trax_rl_ext.engine.rollout import EpochShape, Rollout
-from trax_rl_ext.envs import RLTask
+from trax_rl_ext.envs import RLTask, pools
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -57,7 +58,8 @@ class TaskRollouts:
             by_task = jax.tree.map(lambda x: x.reshape(len(keys), n_copies, *x.shape[1:]), rounds)
             return _cleared(jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *by_task))
 
-        with contextlib.closing(HostRollout(task, self._host_actor, envs)) as rollout:
+        rollout = HostRollout(self._host_actor, HostEnvs(task, pools.Loop(task, envs)))
+        with contextlib.closing(rollout):
             yield play
 
     def _play_traced(

@@ -20,7 +20,7 @@ def load(source: Any) -> TrainedPolicy:
         return source
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"MAMLTrainer.low_level must be a run folder or a policy: {source!r}.")
-    if not RunFolder(os.fspath(source)).checkpoints.numbers():
+    if not RunFolder(os.fspath(source), only_policy=True).checkpoints.numbers():
         raise UsageError(
             f"MAMLTrainer.low_level is {source}, which holds no checkpoint. Train the low level "
             "first. For navigation: trax-rl train --config_file=sac_subgoal_navigation "

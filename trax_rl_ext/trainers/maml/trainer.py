@@ -62,7 +62,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def to_policy(self) -> MetaPolicy:
         """Returns a copy of the policy as it is now, which can adapt."""
-        starts, task = self._learner.starts(self._standing.state), self.task
+        starts, task = self._learner.starts(self._standing.learned), self.task
         return MetaPolicy(self._protocol, starts, task.observed_space, task.action_space)
 
     @checked
@@ -168,8 +168,8 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             Need("n_eval_episodes", self._epoch_shape.n_steps * self.n_eval_episodes, sizes.step),
         ]
 
-    def _make_driver(self) -> engine.Driver:
-        return meta.MetaDriver(self.task, self._learner, self._epoch_shape)
+    def _make_driver(self, placement: engine.Placement) -> engine.Driver:
+        return meta.MetaDriver(self.task, self._learner, self._epoch_shape, placement)
 
     @property
     def _name_of_policy_update(self) -> str:
@@ -201,6 +201,6 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def _stored_policy(self) -> tuple[dict[str, Any], shapes.Tree]:
         description, _ = super()._stored_policy()
-        protocol, starts = self._protocol, self._learner.starts(self._standing.state)
+        protocol, starts = self._protocol, self._learner.starts(self._standing.learned)
         more = storage.describe(protocol, self._value_layer, self.extra_losses, len(starts))
         return description | more, [variables_at(protocol.inner_loop.paths, x) for x in starts]

@@ -1,0 +1,137 @@
+"""Subprocess workers, envpool and gymnax."""
+
+import os
+
+import gin
+import gymnasium
+import jax
+import numpy as np
+import psutil
+import pytest
+
+import trax_rl_ext as rl
+from tests.trainers import catalog
+from tests.trainers.catalog import MAML, VPG, have_same_weights, latest, make_small, summary, train
+from trax_rl_ext.envs import Gymnax, pools
+from trax_rl_ext.errors import UsageError, WorkerError
+
+SINGLE_TASK = [cls for cls in catalog.TRAINERS if cls is not MAML]
+
+
+def env_for(cls):
+    return "Pendulum-v1" if cls in catalog.CONTINUOUS else "CartPole-v1"
+
+
+@gin.configurable
+def scale_rewards(env, factor=1.0):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: factor * reward)
+
+
+@catalog.for_each(SINGLE_TASK, quick=[VPG])
+def test_workers_change_nothing_and_end_with_the_trainer(cls):
+    gin.parse_config("scale_rewards.factor = -3.0")
+    others = psutil.Process().children()
+    settings = (
+        {"n_interactions_per_epoch": None, "n_trajectories_per_epoch": 5} if cls is VPG else {}
+    )
+    alone, shared = (
+        train(make_small(cls, task, **settings), 3)
+        for task in (
+            rl.RLTask(env_for(cls), n_envs=4, max_steps=15, wrappers=[scale_rewards], n_workers=n)
+            for n in (0, 2)
+        )
+    )
+    assert have_same_weights(alone, shared)
+    assert alone.history["rl/avg_return"] == shared.history["rl/avg_return"]
+    workers = [
+        x for x in psutil.Process().children() if x not in others and "popen" in str(x.cmdline())
+    ]
+    shared.close()
+    assert [worker.is_running() for worker in workers] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("fail", "message"),
+    [
+        (lambda _: 1 / 0, "(?s)raised in a worker.*ZeroDivisionError"),
+        pytest.param(lambda _: os._exit(1), "process has died", marks=pytest.mark.slow),
+    ],
+)
+def test_a_worker_that_fails_is_named(fail, message):
+    wrappers = [lambda env: gymnasium.wrappers.TransformReward(env, fail)]
+    trainer = make_small(VPG, rl.RLTask("CartPole-v1", n_envs=2, wrappers=wrappers, n_workers=1))
+    with pytest.raises(WorkerError, match=message):
+        train(trainer)
+    trainer.close()
+
+
+def test_envpool_steps_as_gymnasium_does_and_keeps_the_last_observation():
+    task = rl.RLTask("CartPole-v1", backend="envpool", max_steps=11)
+    pool, twin = pools.in_this_process(task, 3), gymnasium.make("CartPole-v1").unwrapped
+    (starts,) = pool.reset(np.arange(3), np.array([1, 2, 1]))
+    assert starts[0].tolist() == starts[2].tolist() != starts[1].tolist()
+    for index, actions in [(0, [0, 1] * 6), (1, [1] * 11)]:
+        twin.reset()
+        twin.state = starts[index].astype(float)
+        for count, action in enumerate(actions, start=1):
+            ours = pool.step(np.array([index]), np.array([action]))
+            observation, reward, terminated, _, _ = twin.step(action)
+            np.testing.assert_allclose(ours.columns[0][0], observation, atol=1e-4)
+            assert (*ours.rewards, *ours.terminated, *ours.truncated) == (
+                reward,
+                terminated,
+                count == 11,
+            )
+            if terminated or count == 11:
+                break
+        assert terminated == (index == 1)
+
+
+@catalog.for_each(catalog.TRAINERS, quick=[VPG])
+def test_every_trainer_runs_on_envpool_repeatably(cls, tmp_path):
+    task = rl.RLTask(env_for(cls), backend="envpool", n_envs=4, max_steps=12)
+    first, second = (train(make_small(cls, task, output_dir=x), 3) for x in (tmp_path, None))
+    assert have_same_weights(first, second)
+    assert summary(tmp_path)["backend"] == "envpool"
+    assert 8 <= latest(first, "rl/avg_episode_length") <= 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env": "CartPol-v1"}, "Did you mean 'CartPole-v1'"),
+        ({"env": "CartPole-v1", "env_kwargs": {"g": 1}}, "env_kwargs do not suit envpool's"),
+        ({"env": "CartPole-v1", "wrappers": [scale_rewards]}, "neither wrappers nor workers"),
+    ],
+)
+def test_what_envpool_cannot_do_is_refused(settings, message):
+    with pytest.raises(UsageError, match=message):
+        rl.RLTask(backend="envpool", **settings)
+
+
+def test_gymnax_tells_its_time_limit_from_a_termination():
+    pytest.importorskip("gymnax")
+    task = rl.RLTask(Gymnax("CartPole-v1", {"max_steps_in_episode": 30}))
+    assert (task.backend, task.env_name, task.max_steps) == ("jax", "gymnax/CartPole-v1", 30)
+    env = task.make_env()
+    for push, ends in [(lambda x: 1, (True, False)), (lambda x: x[2] + x[3] > 0, (False, True))]:
+        step = (env.reset(seed=0)[0], 0, False, False)
+        while not any(step[2:4]):
+            step = env.step(int(push(step[0])))
+        assert step[2:4] == ends
+    assert 8 < latest(train(make_small(VPG, task), 8), "rl/avg_return") <= 30
+    with pytest.raises(UsageError, match="Did you mean 'gravity'"):
+        Gymnax("CartPole-v1", {"gravty": 1.0})
+
+
+@pytest.mark.slow
+def test_every_environment_of_gymnax_is_a_jax_environment():
+    ids = set(pytest.importorskip("gymnax").registered_envs) - {
+        "MNISTBandit-bsuite"
+    }  # It downloads.
+    for env_id in sorted(ids):
+        env = rl.RLTask(Gymnax(env_id)).make_env()
+        env.reset(seed=0)
+        assert all(
+            np.isfinite(x).all() for x in jax.tree.leaves(env.step(env.action_space.sample()))
+        )

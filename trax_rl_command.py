@@ -1,0 +1,64 @@
+"""The entry of `trax-rl`, and its flags.
+
+It lies outside the package so that `--help` need not wait for JAX: importing the package must load
+all of it, to make its names known to gin.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from absl import flags
+
+USAGE = """trax-rl: reinforcement learning from gin files.
+
+trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
+              [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']...
+                                                train, or resume what is in DIR
+trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
+                                                validate, and print networks and losses
+trax-rl list                                    show the shipped configs
+"""
+
+
+def main() -> int:
+    """Runs the command line, and returns its exit status."""
+    if answer_help(sys.argv[1:]):
+        return 0
+    from trax_rl_ext import cli
+
+    return cli.main()
+
+
+def answer_help(arguments: Sequence[str]) -> bool:
+    """Prints the help if that is asked for, and returns whether it was."""
+    is_asked = not {"-h", "--help", "--helpfull"}.isdisjoint(arguments)
+    if is_asked:
+        print(USAGE, define_flags().get_help(), sep="")
+    return is_asked
+
+
+def define_flags() -> flags.FlagValues:
+    """Returns flags of our own, so that importing this module adds none to a user's binary."""
+    options = flags.FlagValues()
+    options.set_gnu_getopt()
+    texts, text, number = flags.DEFINE_multi_string, flags.DEFINE_string, flags.DEFINE_integer
+    switch = flags.DEFINE_boolean
+    table: list[tuple[Callable[..., Any], str, Any, str]] = [
+        (texts, "config_file", [], "A gin file or a shipped config's name."),
+        (texts, "config", [], "A gin binding, applied after the files."),
+        (texts, "sweep", [], "A binding to a list. Each combination goes to a folder in DIR."),
+        (text, "output_dir", None, "The run folder, or a URL such as gs://bucket/run."),
+        (number, "seed", 0, "The first random seed."),
+        (number, "n_seeds", 1, "Above 1, seed K goes to DIR/seed_K."),
+        (switch, "allow_changes", False, "Resume a run that had other settings."),
+        (switch, "disable_jit", False, "Compile nothing, so that a debugger sees values. Slow."),
+        (switch, "jax_debug_nans", False, "Stop with a traceback where a NaN is made."),
+        (switch, "distributed", False, "Join the other hosts of a Slurm job or a TPU pod."),
+        (text, "coordinator_address", None, "Elsewhere, HOST:PORT of the first of several hosts."),
+        (number, "num_processes", None, "How many hosts there are."),
+        (number, "process_id", None, "Which of them this is, from 0."),
+    ]
+    for define, name, default, meaning in table:
+        define(name, default, meaning, flag_values=options)
+    return options

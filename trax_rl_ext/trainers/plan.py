@@ -1,0 +1,32 @@
+"""`Plan`: a run's budget and intervals."""
+
+import dataclasses
+
+from trax_rl_ext.checks import Count, NonNegative, Size, check
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.trainers.standing import Standing
+
+
+@dataclasses.dataclass
+class Plan:
+    """When a run ends, and how often it does what never changes its learning."""
+
+    n_epochs: Count | None = None
+    n_interactions: Count | None = None
+    report_every: Size = 5000
+    eval_every: Size | None = None
+    checkpoint_every_seconds: NonNegative | None = 300.0
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            setattr(self, field.name, check(field.name, getattr(self, field.name), field.type))
+        if self.n_epochs is None and self.n_interactions is None:
+            raise UsageError(
+                "Training needs a budget. Give n_interactions or n_epochs (in gin: "
+                "train_rl.n_interactions = 100_000)."
+            )
+
+    def is_met(self, standing: Standing) -> bool:
+        """Whether either budget is used up."""
+        budgets = (self.n_epochs, standing.n_epochs), (self.n_interactions, standing.n_interactions)
+        return any(budget is not None and count >= budget for budget, count in budgets)
