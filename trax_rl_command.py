@@ -4,6 +4,8 @@ It lies outside the package so that `--help` need not wait for JAX: importing th
 all of it, to make its names known to gin.
 """
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,13 +23,18 @@ trax-rl list                                    show the shipped configs
 """
 
 
-def main() -> int:
-    """Runs the command line, and returns its exit status."""
-    if answer_help(sys.argv[1:]):
+def main(first_arguments: Sequence[str] = ()) -> int:
+    """Runs the command line as a process's only work, and returns its exit status."""
+    arguments = [*first_arguments, *sys.argv[1:]]
+    if answer_help(arguments):
         return 0
+    # Importing and tracing make millions of objects that stay, and looking through them for
+    # garbage, again and again and then at the exit, takes about a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     from trax_rl_ext import cli
 
-    return cli.main()
+    return cli.main(arguments)
 
 
 def answer_help(arguments: Sequence[str]) -> bool:
@@ -62,3 +69,7 @@ def define_flags() -> flags.FlagValues:
     for define, name, default, meaning in table:
         define(name, default, meaning, flag_values=options)
     return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -2,7 +2,7 @@
 
 import sys
 
-from trax_rl_ext import cli
+import trax_rl_command
 
 if __name__ == "__main__":
-    sys.exit(cli.main(["train", *sys.argv[1:]]))
+    sys.exit(trax_rl_command.main(["train"]))

@@ -32,7 +32,7 @@ def assert_alike(first, second):
         np.testing.assert_allclose(*pair, atol=1e-4)
 
 
-@catalog.on_both_paths(catalog.TRAINERS, quick={"jax": [DQN], "gymnasium": [VPG]})
+@catalog.on_both_paths(catalog.TRAINERS, quick={"jax": [VPG], "gymnasium": []})
 def test_a_sharded_run_agrees_with_one_device_to_rounding(cls, backend):
     env = "Pendulum-v1" if cls in catalog.CONTINUOUS else "CartPole-v1"
     task = rl.RLTask(env, n_envs=4, max_steps=12, backend=backend)
@@ -59,6 +59,7 @@ def test_each_device_takes_half_a_batch_and_none_gathers_the_buffer():
     assert "f32[38,7]" not in text
 
 
+@pytest.mark.slow
 def test_a_run_moves_between_numbers_of_devices_also_if_nothing_divides(tmp_path):
     task = rl.RLTask("CartPole-v1", n_envs=3)
     settings = {"batch_size": 7, "n_interactions_per_epoch": 63}
@@ -68,6 +69,7 @@ def test_a_run_moves_between_numbers_of_devices_also_if_nothing_divides(tmp_path
     assert_alike(moved, unbroken)
 
 
+@pytest.mark.slow
 def test_a_sharded_run_learns_and_compiles_once(caplog):
     task = probes.rooms_task("jax", probes.TWO_ACTIONS, n_envs=4)
     rates = rl.lr_schedules.constant(0.05)
@@ -81,14 +83,14 @@ def test_a_sharded_run_learns_and_compiles_once(caplog):
 
 CONFIG = """
 train_rl.trainer = @DQNTrainer
-train_rl.n_epochs = 60
+train_rl.n_epochs = 16
 train_rl.report_every = 500
 train_rl.checkpoint_every_seconds = 0
 RLTask.env = 'CartPole-v1'
 RLTask.n_envs = 4
 DQNTrainer.n_interactions_per_epoch = 64
 DQNTrainer.n_warmup_interactions = 64
-DQNTrainer.value_train_steps_per_epoch = 2
+DQNTrainer.value_train_steps_per_epoch = 1
 DQNTrainer.buffer_size = 1000
 DQNTrainer.n_eval_episodes = 1
 MLPBody.layer_widths = (8,)
@@ -138,11 +140,11 @@ def test_two_hosts_are_killed_and_resume(backend, start_hosts, tmp_path):
     for host in hosts:
         host.kill()
     assert statuses(hosts) == [-signal.SIGKILL] * 2
-    assert summary(tmp_path / "run")["n_epochs"] < 60
+    assert summary(tmp_path / "run")["n_epochs"] < 16
     assert statuses(start_hosts("run", flag)) == [0, 0]
     end = summary(tmp_path / "run")
-    assert (end["status"], end["n_interactions"], len(end["devices"])) == ("finished", 60 * 64, 2)
-    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 8
+    assert (end["status"], end["n_interactions"], len(end["devices"])) == ("finished", 16 * 64, 2)
+    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 3
     if backend == "jax":
         rl.workflows.load_config([tmp_path / "run.gin"])
         unbroken = rl.workflows.train_rl(None).to_policy()

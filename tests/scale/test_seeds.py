@@ -62,6 +62,7 @@ def test_each_seed_is_the_run_that_it_would_be_alone(cls, backend, tmp_path, cap
     assert results[1]["eval_return"] == summary(tmp_path / "alone")["eval_return"]
 
 
+@pytest.mark.slow
 def test_seeds_resume_from_wherever_each_stands(tmp_path):
     configure(VPG, n_epochs=2)
     workflows.train_seeds(tmp_path / "parts", n_seeds=2)

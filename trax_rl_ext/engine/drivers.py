@@ -55,6 +55,11 @@ class Driver(abc.ABC):
         The old state is used up.
         """
 
+    @property
+    def steps_in_python(self) -> bool:
+        """Whether the environments hold Python's lock, so that threads would slow each other."""
+        return self._task.backend == "gymnasium" and not self._task.settings["n_workers"]
+
     def for_another_run(self, placement: Placement) -> Self:
         """Returns a driver with the same programs. Both must have one device."""
         other = copy.copy(self)
@@ -139,7 +144,8 @@ class HostDriver(Driver):
         key = jax.random.fold_in(key, placement.host) if placement.host else key
         new = self._rollout.collect(placement.local(state.variables), key, share, is_random)
         state, n_taken = self._compiled_learn(state, placement.put_shares(new))
-        return state, int(n_taken)
+        # Counted here if possible, so that another run can collect while this one learns.
+        return state, int(new.mask.sum() if placement.n_hosts == 1 else n_taken)
 
     def for_another_run(self, placement: Placement) -> Self:
         other = super().for_another_run(placement)

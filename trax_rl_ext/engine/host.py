@@ -37,7 +37,7 @@ class HostRollout:
 
         def stack(*by_time: np.ndarray) -> np.ndarray:
             padding = [np.zeros_like(by_time[0])] * (shape.n_steps - len(by_time))
-            return np.stack([*by_time, *padding], axis=1)
+            return np.array([*by_time, *padding]).swapaxes(0, 1)
 
         return jax.tree.map(stack, *steps)
 

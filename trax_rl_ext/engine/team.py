@@ -38,7 +38,7 @@ def stacks_runs(device: Any) -> bool:
 
 
 class Team:
-    """Compiled code lets go of Python's lock, and so do most heavy simulators."""
+    """Gives runs threads where their work is outside Python: compiled, in envpool or in workers."""
 
     def __init__(self, n_runs: int) -> None:
         self._is_in_turn = n_runs == 1 or jax.config.values["jax_disable_jit"]
@@ -51,7 +51,7 @@ class Team:
 
     def advance(self, orders: Sequence[Order]) -> list[Outcome]:
         """Returns the outcome of each order."""
-        if self._is_in_turn:
+        if self._is_in_turn or orders[0].driver.steps_in_python:
             return [_attempt(_alone, [order])[0] for order in orders]
         groups: dict[Hashable, list[int]] = {}
         for index, (driver, *_) in enumerate(orders):

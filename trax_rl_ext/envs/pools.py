@@ -142,7 +142,7 @@ class Threads:
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
         space = self._task.action_space
-        values = spaces.action_parts(space, actions.astype(np.float64)).astype(space.dtype)
+        values = spaces.action_parts(space, actions).astype(space.dtype)
         observations, rewards, terminated, truncated, _ = self._copies.step(
             values, indices.astype(np.int32)
         )
@@ -155,7 +155,9 @@ class Threads:
         self._copies = None
 
     def _columns(self, observations: Any) -> Columns:
-        parts = spaces.observation_leaves(self._task.observed_space, observations)
+        is_nested = not isinstance(observations, np.ndarray)
+        space = self._task.observed_space
+        parts = spaces.observation_leaves(space, observations) if is_nested else [observations]
         return [x.astype(like.dtype) for x, like in zip(parts, self._signatures, strict=True)]
 
 

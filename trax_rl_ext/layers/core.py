@@ -16,6 +16,7 @@ from trax_rl_ext.layers.initializers import (
     Initializer,
     ScaledInitializer,
 )
+from trax_rl_ext.layers.products import in_bfloat16, matmul
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
@@ -24,9 +25,14 @@ class _Affine(Layer):
     """A layer whose weights are (kernel, bias), or the bare kernel if it has no bias."""
 
     def __init__(
-        self, name: str, kernel_initializer: Initializer, bias_initializer: Initializer | None
+        self,
+        name: str,
+        kernel_initializer: Initializer,
+        bias_initializer: Initializer | None,
+        use_bfloat16: bool,
     ) -> None:
         super().__init__(name=name)
+        self._use_bfloat16 = use_bfloat16
         self._kernel_initializer = kernel_initializer
         self._bias_initializer = bias_initializer
 
@@ -42,10 +48,11 @@ class _Affine(Layer):
         raise NotImplementedError
 
     def forward(self, inputs: Array) -> Array:
+        linear = in_bfloat16(self._linear) if self._use_bfloat16 else self._linear
         if self._bias_initializer is None:
-            return self._linear(inputs, self.weights)
+            return linear(inputs, self.weights)
         kernel, bias = self.weights
-        outputs = self._linear(inputs, kernel)
+        outputs = linear(inputs, kernel)
         return outputs + jnp.broadcast_to(bias, outputs.shape)
 
 
@@ -60,9 +67,13 @@ class Dense(_Affine):
         kernel_initializer: Initializer = GLOROT_UNIFORM,
         bias_initializer: Initializer = ZEROS,
         use_bias: bool = True,
+        use_bfloat16: bool = False,
     ) -> None:
         super().__init__(
-            f"Dense_{n_units}", kernel_initializer, bias_initializer if use_bias else None
+            f"Dense_{n_units}",
+            kernel_initializer,
+            bias_initializer if use_bias else None,
+            use_bfloat16,
         )
         self._n_units = n_units
 
@@ -72,13 +83,7 @@ class Dense(_Affine):
     def _linear(self, inputs: Array, kernel: Array) -> Array:
         # As one matrix product: XLA's CPU backend is slower on a product with more axes.
         rows = jnp.reshape(inputs, (-1, inputs.shape[-1]))
-        if self.mode == "train" and 2 <= self._n_units <= 16 and len(kernel) >= 256:
-            # There, a tall and thin kernel's gradient takes up to three times as long as its
-            # transpose's. The barrier keeps the compiler from turning it back.
-            outputs = jnp.dot(jax.lax.optimization_barrier(kernel.T), rows.T).T
-        else:
-            outputs = jnp.dot(rows, kernel)
-        return outputs.reshape(*inputs.shape[:-1], self._n_units)
+        return matmul(rows, kernel).reshape(*inputs.shape[:-1], self._n_units)
 
 
 @shipped
@@ -98,6 +103,7 @@ class Conv(_Affine):
         kernel_initializer: Initializer | None = None,
         bias_initializer: Initializer = ZEROS,
         use_bias: bool = True,
+        use_bfloat16: bool = False,
     ) -> None:
         if isinstance(kernel_size, int) or not 1 <= len(kernel_size) <= 3:
             raise UsageError(
@@ -105,7 +111,10 @@ class Conv(_Affine):
                 f"(3, 3), but is {kernel_size}."
             )
         super().__init__(
-            "Conv", kernel_initializer or GLOROT_UNIFORM, bias_initializer if use_bias else None
+            "Conv",
+            kernel_initializer or GLOROT_UNIFORM,
+            bias_initializer if use_bias else None,
+            use_bfloat16,
         )
         self._filters = filters
         self._kernel_size = tuple(kernel_size)

@@ -35,6 +35,7 @@ def MLP(
     mode: str = "train",
     layer_norm: Flag = False,
     kernel_initializer: Initializer | Sequence[Initializer] = GLOROT_UNIFORM,
+    use_bfloat16: Flag = False,
 ) -> tl.Layer:
     """Dense layers with activations between them.
 
@@ -46,6 +47,8 @@ def MLP(
         mode: has no effect.
         layer_norm: whether `LayerNorm` comes before each activation.
         kernel_initializer: one for all layers, or a list with one for each.
+        use_bfloat16: whether the matrix products are computed in bfloat16. Bound in gin, it holds
+            for the bodies of all default networks.
     """
     if not isinstance(layer_widths, list | tuple):
         raise UsageError(f"MLP.layer_widths must be a list such as [64], but is {layer_widths!r}.")
@@ -57,7 +60,7 @@ def MLP(
 
     layers = [tl.Flatten()] if flatten else []
     for width, activation, initializer in zip(widths, activations, initializers, strict=True):
-        layers.append(tl.Dense(width, initializer))
+        layers.append(tl.Dense(width, initializer, use_bfloat16=use_bfloat16))
         if activation is not None:
             layers += [tl.LayerNorm()] if layer_norm else []
             layers.append(build_layer("MLP.activation_fn", activation))

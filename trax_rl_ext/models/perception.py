@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Size, checked
+from trax_rl_ext.checks import Flag, Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.frame import n_batch_axes
+from trax_rl_ext.layers.products import in_bfloat16
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, Tree
 
@@ -40,9 +41,10 @@ class Perception(tl.Layer):
     """
 
     @checked
-    def __init__(self, n_filters: Size = 32) -> None:
+    def __init__(self, n_filters: Size = 32, use_bfloat16: Flag = False) -> None:
         super().__init__()
         self._n_filters = n_filters
+        self._convolve = in_bfloat16(_convolve) if use_bfloat16 else _convolve
 
     def init_weights_and_state(self, input_signature: Tree) -> None:
         shapes = [x.shape[n_batch_axes(default=1) :] for x in jax.tree.leaves(input_signature)]
@@ -61,7 +63,7 @@ class Perception(tl.Layer):
             if (axis := image_axis(shape)) is not None:
                 if not weights:
                     raise UsageError("it has no weights for this image. Call init first.")
-                part = _convolved(part.reshape(-1, *shape), axis + 1, weights.pop(0))
+                part = self._convolved(part.reshape(-1, *shape), axis + 1, weights.pop(0))
                 shape = part.shape[1:]
             vectors.append(jnp.reshape(part, (*batch_shape, math.prod(shape))))
         return jnp.concatenate(vectors, axis=-1)
@@ -78,17 +80,19 @@ class Perception(tl.Layer):
             )
         )
 
+    def _convolved(self, images: Array, axis: int, weights: Tree) -> Array:
+        images = jnp.moveaxis(images, (axis, axis + 1), (1, 2))
+        images = images.reshape(*images.shape[:3], -1)
+        for kernel, bias in weights:
+            images = jax.nn.relu(self._convolve(images, kernel) + bias[None, None, None])
+        return images
 
-def _convolved(images: Array, axis: int, weights: Tree) -> Array:
-    images = jnp.moveaxis(images, (axis, axis + 1), (1, 2))
-    images = images.reshape(*images.shape[:3], -1)
-    for kernel, bias in weights:
-        images = jax.lax.conv_general_dilated(
-            images.astype(kernel.dtype),
-            kernel,
-            (2, 2),
-            "SAME",
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
-        images = jax.nn.relu(images + bias[None, None, None])
-    return images
+
+def _convolve(images: Array, kernel: Array) -> Array:
+    return jax.lax.conv_general_dilated(
+        images.astype(kernel.dtype),
+        kernel,
+        (2, 2),
+        "SAME",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )

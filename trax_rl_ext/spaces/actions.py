@@ -99,11 +99,12 @@ def _values(space: Space, actions: Any) -> list[Any]:
 
 def _within(leaf: Space, actions: Any) -> Any:
     def like_actions(constant: Any) -> np.ndarray:
-        return np.broadcast_to(np.asarray(constant, actions.dtype), actions.shape)
+        array = np.asarray(constant, actions.dtype)
+        return array[(None,) * (actions.ndim - array.ndim)]
 
     if isinstance(leaf, spaces.Box):
         clipped = actions.clip(like_actions(leaf.low), like_actions(leaf.high))
-        return clipped if np.issubdtype(leaf.dtype, np.floating) else clipped.round()
+        return clipped if np.dtype(leaf.dtype).kind == "f" else clipped.round()
     return actions + like_actions(getattr(leaf, "start", 0))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 
 import jax
 import platformdirs
@@ -16,7 +17,7 @@ def enable() -> None:
 
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
-    folder = platformdirs.user_cache_path("trax_rl_ext") / "programs"
+    folder = Path(os.getenv("TRAX_RL_EXT_CACHE_DIR") or platformdirs.user_cache_dir("trax_rl_ext"))
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:
