@@ -64,6 +64,10 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
             )
         case ["check"]:
             workflows.load_config(options.config_file, options.config)
+            if options.sweep:
+                workflows.train_seeds(
+                    None, n_seeds=options.n_seeds, sweep=options.sweep, dry_run=True
+                )
             print(workflows.check_config())
         case ["list"]:
             configs = workflows.shipped_configs()
@@ -87,7 +91,8 @@ def _join_hosts(options: flags.FlagValues) -> None:
         # JAX's own service would take SIGTERM for itself, and the run would not save.
         jax.config.update("jax_enable_preemption_service", False)
         try:
-            jax.distributed.initialize(*given)
+            detection = None if options.distributed else "deactivate"
+            jax.distributed.initialize(*given, cluster_detection_method=detection)
         except ValueError as error:
             raise UsageError(
                 f"Cannot join the other hosts: {error} Outside Slurm and TPU pods, give "

@@ -1,5 +1,7 @@
 """Subprocess workers, envpool and gymnax."""
 
+import contextlib
+import importlib
 import os
 
 import gin
@@ -8,11 +10,13 @@ import jax
 import numpy as np
 import psutil
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import trax_rl_ext as rl
 from tests.trainers import catalog
 from tests.trainers.catalog import MAML, VPG, have_same_weights, latest, make_small, summary, train
 from trax_rl_ext.envs import Gymnax, pools
+from trax_rl_ext.envs.workers import Workers
 from trax_rl_ext.errors import UsageError, WorkerError
 
 SINGLE_TASK = [cls for cls in catalog.TRAINERS if cls is not MAML]
@@ -48,6 +52,23 @@ def test_workers_change_nothing_and_end_with_the_trainer(cls):
     ]
     shared.close()
     assert [worker.is_running() for worker in workers] == [False, False]
+
+
+def test_a_worker_gets_the_bindings_of_a_module_that_only_the_id_names(tmp_path, monkeypatch):
+    (tmp_path / "my_envs.py").write_text(
+        "import gin, gymnasium\n"
+        "@gin.configurable\n"
+        "def make(pay=0.0):\n"
+        "    env = gymnasium.make('Pendulum-v1').unwrapped\n"
+        "    return gymnasium.wrappers.TransformReward(env, lambda _: pay)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", "my_envs:make"))
+    importlib.import_module("my_envs")
+    gin.parse_config("my_envs.make.pay = 7.0")
+    with contextlib.closing(Workers(rl.RLTask("Mine-v0"), n_envs=1, n_workers=1)) as pool:
+        pool.reset(np.arange(1), np.arange(1))
+        assert pool.step(np.arange(1), np.zeros((1, 1))).rewards.tolist() == [7]
 
 
 @pytest.mark.parametrize(

@@ -161,10 +161,9 @@ def test_a_signal_to_one_host_has_both_save_and_end(start_hosts, tmp_path):
 
 
 @pytest.mark.slow
-def test_hosts_share_out_the_seeds(start_hosts, tmp_path):
-    assert statuses(start_hosts("run", "--n_seeds=3", "--config=train_rl.n_epochs = 3")) == [0, 0]
-    commands = [summary(tmp_path / f"run/seed_{k}")["command"] for k in range(3)]
-    assert [command[-1] for command in commands] == ["0", "1", "0"]
+def test_hosts_refuse_several_seeds(start_hosts, tmp_path, capfd):
+    assert statuses(start_hosts("run", "--n_seeds=3")) == [1, 1]
+    assert "Several hosts share one run" in capfd.readouterr().err
 
 
 @pytest.mark.slow

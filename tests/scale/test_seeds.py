@@ -162,3 +162,20 @@ def test_too_many_runs_and_another_layout_are_refused_before_anything_is_written
     (tmp_path / "summary.json").write_text("{}")
     with pytest.raises(RunFolderError, match="holds a single run"):
         workflows.train_seeds(tmp_path, n_seeds=2)
+
+
+def test_a_subclass_is_made_for_each_seed_and_its_own_loop_is_refused():
+    seen = []
+
+    class Noting(VPG):
+        def __post_init__(self):
+            seen.append(self.seed)
+            super().__post_init__()
+
+    configure(VPG)
+    gin.bind_parameter("train_rl.trainer", Noting)
+    workflows.train_seeds(None, first_seed=3, n_seeds=2, dry_run=True)
+    assert seen == [3, 4]
+    Noting.run_until = lambda self, **options: None
+    with pytest.raises(UsageError, match="Noting has its own run_until"):
+        workflows.train_seeds(None, n_seeds=2)

@@ -1,5 +1,8 @@
 """Sweeps, and the merging of programs that lets their points share one."""
 
+import functools
+from pathlib import Path
+
 import gin
 import gymnasium
 import jax
@@ -8,7 +11,7 @@ import numpy as np
 import pytest
 
 import trax_rl_ext as rl
-from tests.scale.test_seeds import configure, programs_of_epochs
+from tests.scale.test_seeds import configure, programs_of_epochs, record
 from tests.trainers import catalog
 from tests.trainers.catalog import MAML, VPG, summary
 from tests.workflows.test_cli import SMALL
@@ -75,7 +78,7 @@ def test_numbers_share_one_program_and_each_point_is_its_own_run(cls, tmp_path, 
     assert len(programs) == (4 if cls is MAML else 1)
     assert gin.query_parameter("Adam.learning_rate") == 0.02
     assert len({summary(folder)["weights_sha256"] for folder in tmp_path.iterdir()}) == 4
-    point = tmp_path / "RLTask.gamma=0.9,Adam.learning_rate=0.01"
+    point = tmp_path / "Adam.learning_rate=0.01,RLTask.gamma=0.9"
     assert "RLTask.gamma = 0.9\n" in (point / "config.gin").read_text()
     gin.parse_config(["RLTask.gamma = 0.9", "Adam.learning_rate = 0.01"])
     workflows.train_seeds(tmp_path / "alone")
@@ -96,26 +99,62 @@ def test_other_values_run_in_turn_crossed_with_seeds_and_resume(tmp_path):
     assert cli.main(flags[:3]) == 1
 
 
-@pytest.mark.parametrize("backend", ["jax", "gymnasium"])
-def test_code_that_reads_gin_late_sees_its_own_points_value(backend, tmp_path):
-    class Paying(rl.envs.CartPole):
-        def step(self, state, action, key):
-            state, observation, _, _ = super().step(state, action, key)
-            return state, observation, amount(), False
+@gin.configurable
+def amount(value=0.0):
+    return value
 
-    @gin.configurable
-    def amount(value=0.0):
-        return value
 
-    def paying():
-        return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: amount())
+@gin.configurable
+class Paying(rl.envs.CartPole):
+    """Pays `fixed`, or else what `source` says at each step."""
 
-    configure(VPG, backend, n_epochs=1)
-    gin.bind_parameter("train_rl.eval_every", 1)
-    gin.bind_parameter("RLTask.env", Paying if backend == "jax" else paying)
-    results = workflows.train_seeds(tmp_path, sweep=["amount.value = [1.0, 2.0]"])
+    def __init__(self, source=None, fixed=None):
+        super().__init__()
+        self._source = source or (lambda: fixed)
+
+    def step(self, state, action, key):
+        state, observation, _, _ = super().step(state, action, key)
+        return state, observation, self._source(), False
+
+
+def paying_on_the_host():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: amount())
+
+
+def amount_by_callback():
+    return jax.pure_callback(lambda: np.float32(amount()), jnp.float32(0), vmap_method="sequential")
+
+
+SINGLETON = "RLTask.env = @one/gin.singleton()\none/gin.singleton.constructor = @Paying"
+READERS = {
+    "in a jitted function": (functools.partial(Paying, jax.jit(amount)), "amount.value", 2),
+    "on the host": (paying_on_the_host, "amount.value", 2),
+    "in a callback": (functools.partial(Paying, amount_by_callback), "amount.value", 2),
+    "once, in a singleton": (None, "Paying.fixed", 1),
+}
+
+
+@pytest.mark.parametrize(("env", "key", "n_programs"), READERS.values(), ids=READERS)
+def test_the_users_code_reads_its_own_points_value(env, key, n_programs, tmp_path, caplog):
+    configure(VPG, "auto", n_epochs=1)
+    gin.bind_parameter("RLTask.env", env) if env else gin.parse_config(SINGLETON)
+    with programs_of_epochs(caplog) as programs:
+        results = workflows.train_seeds(tmp_path, sweep=[f"{key} = [1.0, 2.0]"])
+    assert len(programs) == n_programs
     assert [x["eval_return"] for x in results] == [12, 24]
-    assert "amount.value = 2.0" in (tmp_path / "amount.value=2.0/config.gin").read_text()
+    assert [record(Path(x["output_dir"]))[0]["rl/avg_return"] for x in results] == [12, 24]
+    assert results[1]["values"] == {key: "2.0"}
+    assert f"{key} = 2.0" in (tmp_path / f"{key}=2.0/config.gin").read_text()
+
+
+def test_a_sweep_that_a_scope_overrides_is_named(tmp_path, capsys):
+    (tmp_path / "small.gin").write_text(SMALL)
+    check = ["check", f"--config_file={tmp_path}/small.gin", "--sweep=Adam.learning_rate = [0.1]"]
+    assert cli.main(check) == 0
+    assert "leaves policy/Adam.learning_rate as it is bound" in capsys.readouterr().err
+    assert cli.main([*check, "--config=PPOTrainer.value_optimizer = @SGD"]) == 1
+    assert "since policy/Adam.learning_rate is bound too" in capsys.readouterr().err
+    assert cli.main([*check[:2], "--sweep=RATE = [0.1]"]) == 0
 
 
 @pytest.mark.parametrize(

@@ -46,11 +46,6 @@ class Placement:
         """This process's number among them. Number 0 writes the run folder."""
         return jax.process_index() if self.n_hosts > 1 else 0
 
-    @property
-    def local_devices(self) -> list[Any]:
-        """Those of this host."""
-        return [device for device in self.devices if device.process_index == jax.process_index()]
-
     def put(self, state: TrainState) -> TrainState:
         """Moves a whole state, which every host has, to the devices."""
         return jax.tree.map(self._put, state, self._layout(state))

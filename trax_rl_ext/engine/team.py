@@ -1,8 +1,7 @@
 """`Team`: advances several runs at once, with the programs that they share."""
 
-import functools
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ import numpy as np
 
 from trax_rl_ext import shapes
 from trax_rl_ext.engine.drivers import CompiledDriver, Driver
-from trax_rl_ext.engine.epoch_loop import EpochLoop
 from trax_rl_ext.engine.placement import Placement
 from trax_rl_ext.engine.state import TrainState
 
@@ -44,59 +42,45 @@ class Team:
         self._is_in_turn = n_runs == 1 or jax.config.values["jax_disable_jit"]
         # More than the cores, so that three runs keep two busy.
         self._threads = ThreadPoolExecutor(max(2 * (os.cpu_count() or 1), jax.local_device_count()))
-        self._widths: dict[Hashable, int] = {}
+        self._widths: dict[Placement, int] = {}
         # What a `with` block of JAX's has set, such as debug_nans, holds in this thread alone.
         theirs = self._threads.submit(lambda: jax.config.values).result()
         self._map: Any = self._threads.map if theirs == jax.config.values else map
 
     def advance(self, orders: Sequence[Order]) -> list[Outcome]:
-        """Returns the outcome of each order."""
+        """Returns the outcome of each order. All must have the same program."""
         if self._is_in_turn or orders[0].driver.steps_in_python:
-            return [_attempt(_alone, [order])[0] for order in orders]
-        groups: dict[Hashable, list[int]] = {}
-        for index, (driver, *_) in enumerate(orders):
-            is_stacked = isinstance(driver, CompiledDriver) and stacks_runs(
-                *driver.placement.devices
-            )
-            groups.setdefault(_stack_of(driver) if is_stacked else index, []).append(index)
-
-        def advance_group(name: Hashable) -> list[Outcome]:
-            members = [orders[index] for index in groups[name]]
-            if isinstance(name, int):
-                return _attempt(_alone, members)
-            width = self._widths.setdefault(name, len(members))
-            return _attempt(functools.partial(_stacked, width), members)
-
-        outcomes: dict[int, Outcome] = {}
-        for name, found in zip(groups, self._map(advance_group, groups), strict=True):
-            outcomes.update(zip(groups[name], found, strict=True))
-        return [outcomes[index] for index in range(len(orders))]
+            return list(map(_alone, orders))
+        driver = orders[0].driver
+        if not (isinstance(driver, CompiledDriver) and stacks_runs(*driver.placement.devices)):
+            return list(self._map(_alone, orders))
+        stacks: dict[Placement, list[Order]] = {}
+        for order in orders:
+            stacks.setdefault(order.driver.placement, []).append(order)
+        widths = [self._widths.setdefault(place, len(stack)) for place, stack in stacks.items()]
+        outcomes = dict(zip(stacks, self._map(_stacked, stacks.values(), widths), strict=True))
+        return [outcomes[order.driver.placement].pop() for order in reversed(orders)][::-1]
 
     def close(self) -> None:
         """Drops the orders that have not begun."""
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _stack_of(driver: Any) -> tuple[EpochLoop, Placement]:
-    return driver.loop, driver.placement
-
-
-def _attempt(advance: Callable[[Any], list[Any]], orders: Sequence[Order]) -> list[Outcome]:
+def _alone(order: Order) -> Outcome:
     try:
-        return advance(orders)
+        return order.driver.advance(order.state, order.max_epochs, order.max_interactions)
     except Exception as error:  # Each run decides what to save, and whether the others go on.
-        return [error] * len(orders)
+        return error
 
 
-def _alone(orders: Sequence[Order]) -> list[tuple[TrainState, int]]:
-    return [driver.advance(*arguments) for driver, *arguments in orders]  # type: ignore[arg-type]
-
-
-def _stacked(width: int, orders: Sequence[Any]) -> list[tuple[TrainState, int]]:
+def _stacked(orders: Sequence[Any], width: int) -> list[Outcome]:
     """Stacks on the host, where taking thousands of states apart again costs next to nothing."""
     rows = [(state, *driver.arguments(*limits)) for driver, state, *limits in orders]
     rows += rows[:1] * (width - len(rows))  # In place of runs that have ended, to keep the shapes.
-    loop, placement = _stack_of(orders[0].driver)
-    stack = placement.put_copies(jax.tree.map(lambda *arrays: np.stack(arrays), *rows))
-    states, counts = jax.device_get(loop.stacked(*stack))
+    driver = orders[0].driver
+    try:
+        stack = driver.placement.put_copies(jax.tree.map(lambda *arrays: np.stack(arrays), *rows))
+        states, counts = jax.device_get(driver.loop.stacked(*stack))
+    except Exception as error:
+        return [error] * len(orders)
     return [(shapes.index(states, np.s_[i, ...]), int(counts[i, 1])) for i in range(len(orders))]

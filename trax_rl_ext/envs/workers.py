@@ -1,6 +1,7 @@
 """`Workers`: a pool whose environments are shared out among subprocesses."""
 
 import contextlib
+import importlib
 import signal
 import traceback
 from collections.abc import Sequence
@@ -84,8 +85,9 @@ class Workers:
 def _recipe(task: RLTask) -> bytes:
     """Returns all that a new process needs to make the task's environments."""
     spec = gymnasium.registry.get(task.env_name)
+    modules = {gin.get_configurable(name).__module__ for _, name in gin.config._CONFIG}
     try:
-        return cloudpickle.dumps((task.settings, spec, gin.config_str()))
+        return cloudpickle.dumps((task.settings, spec, modules - {"__main__"}, gin.config_str()))
     except Exception as error:
         raise UsageError(
             f"Cannot send {task.env_name} to a worker ({error}). Make it, and its wrappers, in "
@@ -117,7 +119,9 @@ def _serve(pipe: Any, recipe: bytes, n_envs: int) -> None:
 
 
 def _task(recipe: bytes) -> RLTask:
-    settings, spec, config = cloudpickle.loads(recipe)
+    settings, spec, modules, config = cloudpickle.loads(recipe)
+    for module in modules:  # Gin would skip the bindings of what is not yet imported.
+        importlib.import_module(module)
     gin.parse_config(config, skip_unknown=True)
     if spec is not None:
         gymnasium.registry.setdefault(spec.id, spec)

@@ -5,6 +5,7 @@ changed. A checkpoint's facts go up last and are removed first, and without them
 """
 
 import contextlib
+import logging
 import re
 import shutil
 import tempfile
@@ -23,6 +24,8 @@ _OURS = re.compile(
 )
 _FACTS = "/facts/metadata"
 _SECONDS_BETWEEN_REPORTS = 30.0
+
+_logger = logging.getLogger(__name__)
 
 
 def is_remote(location: object) -> bool:
@@ -47,7 +50,7 @@ class Mirror:
         self._url = url
         self._store, self._root = open_location(url)
         self.path = Path(tempfile.mkdtemp(prefix="trax_rl_ext_"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self._cleanup = self._arrange_cleanup()
         self._last_push = time.monotonic()
         with self._reaching("read"):
             self._known = names = self._remote_names()
@@ -60,28 +63,43 @@ class Mirror:
         self._sent = self._local_versions()
 
     def push_now_and_then(self) -> None:
-        """Pushes, unless that was done a moment ago."""
+        """Pushes, unless that was done a moment ago. A failure leaves it to the next push."""
         if time.monotonic() - self._last_push >= _SECONDS_BETWEEN_REPORTS:
-            self.push()
+            try:
+                self.push()
+            except RunFolderError as error:
+                _logger.warning("Training goes on until its next checkpoint. %s", error)
 
     def push(self) -> None:
-        """Makes the remote folder what the copy is."""
-        versions = self._local_versions()
+        """Makes the remote folder what the copy is. It removes only what it has had itself."""
+        versions, self._last_push = self._local_versions(), time.monotonic()
         changed = [name for name, version in versions.items() if version != self._sent.get(name)]
-        with self._reaching("write"):
-            there = self._remote_names()
-            if any(name.endswith(_FACTS) for name in there - self._known):
+        kept = ""
+        if any(name.endswith(_FACTS) for name in changed):
+            self._cleanup.detach()
+            kept = f" The newest checkpoint is kept in {self.path}."
+        with self._reaching("write", kept):
+            if any(name.endswith(_FACTS) for name in self._remote_names() - self._known):
                 raise RunFolderError(
-                    f"Another run has saved in {self._url} meanwhile. Give each its own output_dir."
+                    f"Another run has saved in {self._url} meanwhile. Give each its own "
+                    f"output_dir.{kept}"
                 )
             for name in sorted(changed, key=lambda x: (x == "summary.json", x.endswith(_FACTS))):
                 self._known.add(name)
                 self._store.makedirs(f"{self._root}/{name}".rpartition("/")[0], exist_ok=True)
                 self._store.put_file(str(self.path / name), f"{self._root}/{name}")
                 self._sent[name] = versions[name]
-            for name in sorted(there - versions.keys(), key=lambda x: not x.endswith(_FACTS)):
-                self._store.rm_file(f"{self._root}/{name}")
-        self._last_push = time.monotonic()
+            for name in sorted(
+                self._sent.keys() - versions.keys(), key=lambda x: not x.endswith(_FACTS)
+            ):
+                with contextlib.suppress(FileNotFoundError):
+                    self._store.rm_file(f"{self._root}/{name}")
+                del self._sent[name]
+        if not self._cleanup.alive:
+            self._cleanup = self._arrange_cleanup()
+
+    def _arrange_cleanup(self) -> Any:
+        return weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def _remote_names(self) -> set[str]:
         self._store.invalidate_cache()
@@ -96,7 +114,7 @@ class Mirror:
         return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
     @contextlib.contextmanager
-    def _reaching(self, verb: str) -> Iterator[None]:
+    def _reaching(self, verb: str, note: str = "") -> Iterator[None]:
         try:
             yield
         except RunFolderError:
@@ -104,5 +122,5 @@ class Mirror:
         except Exception as error:  # Each store has exceptions of its own.
             raise RunFolderError(
                 f"Cannot {verb} {self._url}: {error}. Check the connection and your credentials, "
-                "and run the same again. Earlier checkpoints are whole."
+                f"and run the same again. Earlier checkpoints are whole.{note}"
             ) from error

@@ -347,6 +347,11 @@ class Trainer(abc.ABC):
             stored_policy=self._stored_policy,
         )
         folder = RunFolder(os.fspath(self.output_dir))
+        if standing.placement.host != jax.process_index():
+            raise UsageError(
+                "Of hosts that have joined, only the first can write checkpoints. For a run of its "
+                "own on each host, leave jax.distributed out."
+            )
         kind = Keeper if standing.placement.host == 0 else Bystander
         return kind(folder, subject, standing, self.allow_changes)
 

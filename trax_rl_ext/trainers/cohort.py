@@ -1,6 +1,7 @@
 """Trains one run, or several side by side, each with its own reports, checkpoints and fate."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,12 +18,15 @@ _SECONDS_PER_ROUND = 1.0
 # or longer, if the host's work between two rounds would otherwise count.
 _SECONDS_PER_RUN = 0.02
 
+_logger = logging.getLogger(__name__)
+
 
 class Member(NamedTuple):
     """A run, and how far it is to go."""
 
     run: Run
     plan: Plan
+    name: str = ""
     prepare: Callable[[], Any] = lambda: None
     """Called before each stretch of its work on the host, such as an evaluation."""
 
@@ -52,6 +56,8 @@ def train_together(members: Sequence[Member], show_progress: bool) -> list[Train
                     pass
                 except Exception as error:
                     errors[index] = error
+                    if len(members) > 1 and isinstance(error, TrainingError):
+                        _logger.warning("%s failed: %s", members[index].name, error)
             return orders
 
         orders = go_on(dict.fromkeys(range(len(members))))

@@ -76,21 +76,46 @@ def check_scopes() -> list[str]:
     return idle
 
 
-def is_idle(key: str) -> bool:
-    """Whether nothing has used this binding."""
-    return _short(key) in map(_short, check_scopes())
+def bindings_that_supplied(key: str) -> set[str]:
+    """Returns the keys, in any scope, from which this key's parameter has had a value so far."""
+    scope, name = _short(key)
+    bound = {own for own, other in map(_short, _keys(gin.config_str())) if other == name}
+    winners = set()
+    for used, other in map(_short, _keys(gin.operative_config_str())):
+        parts = used.split("/")
+        outwards = ("/".join(parts[:n]) for n in range(len(parts), -1, -1))
+        if (
+            other == name
+            and (winner := next((x for x in outwards if x in bound), None)) is not None
+        ):
+            winners.add(key if winner == scope else f"{winner}/{'.'.join(name)}".lstrip("/"))
+    return winners
+
+
+def is_supplied(key: str) -> bool:
+    """Whether anything has used this binding so far."""
+    return key in bindings_that_supplied(key)
+
+
+def is_read_at_once(key: str) -> bool:
+    """Whether making a trainer is the only chance for this binding, or macro, to be used."""
+    keys = [key] if "." in key else [x for x in _keys(gin.config_str()) if "." in x]
+    return all(map(is_shipped, keys))
 
 
 def warn_of_idle(keys: Sequence[str]) -> None:
     """Names bindings that are well spelt, but not for this run."""
-    # The user's own code may read its bindings later.
-    if keys := [key for key in keys if is_shipped(key) or "." not in key]:
+    if keys := list(filter(is_read_at_once, keys)):
         named = [key + (f" ({place})" if (place := _place(key)) else "") for key in keys]
         _logger.warning("These bindings have no effect on this run: %s.", ", ".join(named))
 
 
 def _in(text: str) -> list[Statement]:
     return statements_in(text, "")
+
+
+def _keys(text: str) -> list[str]:
+    return [statement.key for statement in _in(text)]
 
 
 def _named(sign: str, statements: Iterable[Statement]) -> set[str]:

@@ -28,7 +28,7 @@ class Choice(NamedTuple):
     @property
     def folder(self) -> str:
         """A name that any file system takes. Where it leaves something out, it has a checksum."""
-        full = ",".join(f"{key}={value}" for key, value in self.values.items())
+        full = ",".join(f"{key}={value}" for key, value in sorted(self.values.items()))
         name = re.sub(r"[^\w.=,+@-]+", "_", full, flags=re.ASCII)[:_LONGEST_NAME]
         return name if name == full else f"{name.rstrip('_')}_{zlib.crc32(full.encode()):08x}"
 
