@@ -1,5 +1,6 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import gc
 import logging
 import os
 
@@ -7,6 +8,8 @@ import gin
 import jax
 import pytest
 
+# Tracing makes millions of objects that stay, and collecting would look through them all the time.
+gc.set_threshold(50_000)
 jax.config.update("jax_num_cpu_devices", 2)
 # Mixing [B] with [B, 1] must fail instead of giving [B, B].
 jax.config.update("jax_numpy_rank_promotion", "raise")

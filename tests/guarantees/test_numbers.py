@@ -213,7 +213,7 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_size(cls, setting, size):
 
 
 def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypatch):
-    monkeypatch.setattr(footprint, "available", lambda: 10**9)
+    monkeypatch.setattr(footprint, "available", lambda n_devices: 10**9)
     image = gymnasium.spaces.Box(0, 255, (100, 100, 1), np.uint8)
     with pytest.raises(
         UsageError, match=r"there are 1.0 GB. Lower buffer_size, which takes 10.0 GB"
@@ -222,6 +222,6 @@ def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypat
     # Each step has 4 inputs, and leaves 64 + 64 + 2 outputs.
     with pytest.raises(UsageError, match=r"policy_batch_size, which takes 5.4 GB"):
         PPOTrainer(rl.RLTask("CartPole-v1"), policy_batch_size=10**7)
-    monkeypatch.setattr(footprint, "available", lambda: 10**15)
+    monkeypatch.setattr(footprint, "available", lambda n_devices: 10**15)
     with pytest.raises(UsageError, match=r"limit is 2,147,483,647. Lower buffer_size"):
         make_small(DQN, buffer_size=2**31)

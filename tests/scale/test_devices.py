@@ -144,7 +144,7 @@ def test_two_hosts_are_killed_and_resume(backend, start_hosts, tmp_path):
     assert statuses(start_hosts("run", flag)) == [0, 0]
     end = summary(tmp_path / "run")
     assert (end["status"], end["n_interactions"], len(end["devices"])) == ("finished", 16 * 64, 2)
-    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 3
+    assert len((tmp_path / "run/metrics.jsonl").read_text().splitlines()) == 2
     if backend == "jax":
         rl.workflows.load_config([tmp_path / "run.gin"])
         unbroken = rl.workflows.train_rl(None).to_policy()

@@ -43,7 +43,8 @@ class Driver(abc.ABC):
 
     def init(self, seed: int) -> TrainState:
         """Returns the state before the first epoch."""
-        return self.placement.put(self._compile_init()(np.uint32(seed)))
+        with jax.disable_jit(False):  # It was traced as the driver was made.
+            return self.placement.put(self._compile_init()(np.uint32(seed)))
 
     @abc.abstractmethod
     def advance(

@@ -27,8 +27,9 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
         self._env_id = env_id
         self._options = {**options, **({"max_episode_steps": max_steps} if max_steps else {})}
         self._one = self.make_copies([0])
-        self.observation_space = self._one.observation_space
-        self.action_space = self._one.action_space
+        with warnings.catch_warnings(action="ignore"):  # Of the precision of its own bounds.
+            self.observation_space = self._one.observation_space
+            self.action_space = self._one.action_space
         limit = self._one.config["max_episode_steps"]
         self.max_steps: int | None = None if limit == _NO_LIMIT else limit
         self.spec: Any = types.SimpleNamespace(id=env_id)
@@ -38,10 +39,9 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
         import envpool
 
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of the precision of its own bounds.
-                return envpool.make_gymnasium(
-                    self._env_id, num_envs=len(seeds), seed=list(seeds), **self._options
-                )
+            return envpool.make_gymnasium(
+                self._env_id, num_envs=len(seeds), seed=list(seeds), **self._options
+            )
         except (TypeError, ValueError, AssertionError) as error:
             raise UsageError(
                 f"RLTask.env_kwargs do not suit envpool's {self._env_id}: {error}"

@@ -129,7 +129,8 @@ def _OneHots(sizes: list[int], starts: list[int]) -> tl.Layer:
     def encode(x: Array) -> Array:
         parts = jnp.unstack(x.reshape(*x.shape[:2], -1), axis=-1)
         choices = zip(parts, sizes, starts, strict=True)
-        return jnp.concatenate([jax.nn.one_hot(x - start, n) for x, n, start in choices], axis=-1)
+        one_hots = [jax.nn.one_hot(x.astype(int) - start, n) for x, n, start in choices]
+        return jnp.concatenate(one_hots, axis=-1)
 
     return tl.Fn("OneHots", encode)
 
