@@ -146,6 +146,7 @@ def test_gymnax_tells_its_time_limit_from_a_termination():
 
 
 @pytest.mark.slow
+@jax.numpy_rank_promotion("allow")
 def test_every_environment_of_gymnax_is_a_jax_environment():
     ids = set(pytest.importorskip("gymnax").registered_envs) - {
         "MNISTBandit-bsuite"

@@ -50,6 +50,8 @@ def peak_memory(config, n_interactions, folder):
     ],
 )
 def test_ten_times_the_steps_take_the_same_memory(config, n_interactions, tmp_path):
+    # This fills the cache of programs, so that the compiler's peak hides no growth in the others.
+    peak_memory(config, n_interactions, tmp_path / "first")
     short = peak_memory(config, n_interactions, tmp_path / "short")
     long = peak_memory(config, 10 * n_interactions, tmp_path / "long")
     print(f"{config}: {short} and {long}")
