@@ -31,7 +31,7 @@ class Case(NamedTuple):
     n_seeds: int = 1
     bindings: tuple[str, ...] = ()
     is_cached: bool = False
-    """Whether it finds the programs of the cases before it, or else an empty cache."""
+    """Whether it finds the programs of the case before it, or else an empty cache."""
     is_saved: bool = True
 
 
@@ -93,12 +93,12 @@ def measure_ours(case: Case, seed: int, cache: str) -> Figures:
     arguments = ["-m", "trax_rl_command", "train", *flags]
     if not case.is_saved:
         arguments = ["-c", _UNSAVED, json.dumps([config, seed, case.n_seeds, case.bindings])]
+    if not case.is_cached:
+        shutil.rmtree(cache, ignore_errors=True)
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"TRAX_RL_EXT_CACHE_DIR": cache if case.is_cached else f"{folder}/cache"}
+        variables = {"TRAX_RL_EXT_CACHE_DIR": cache}
         costs = processes.run([sys.executable, *arguments], folder, variables)
         saved = [json.loads(path.read_bytes()) for path in Path(folder).rglob("summary.json")]
-        if not case.is_cached:
-            shutil.copytree(f"{folder}/cache", cache, dirs_exist_ok=True)
     runs = saved or json.loads(costs.output)
     return Figures(
         sum(run["interactions_per_second"] for run in runs),
@@ -136,9 +136,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     theirs: dict[str, list[Figures]] = {name: [] for name in cases}
     for seed in range(options.n_rounds):
         peers: dict[object, Figures] = {}
-        with tempfile.TemporaryDirectory() as cache:
+        with tempfile.TemporaryDirectory() as folder:
             for name, case in cases.items():
-                ours[name].append(measure_ours(case, seed, cache))
+                ours[name].append(measure_ours(case, seed, f"{folder}/cache"))
                 if options.peers and case.peer:
                     if case[:3] not in peers:
                         environments = options.peer_envs or options.peers
