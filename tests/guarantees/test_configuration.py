@@ -191,3 +191,13 @@ def test_a_notebooks_cell_can_run_twice():
         rl.errors.RunFolderError, match=r"<lambda>\[0.01\], and is <lambda>\[0.02\]"
     ):
         exec(CELL.replace("0.01 +", "0.02 +"), namespace)
+
+
+@pytest.mark.parametrize("binding", ["n_epochs = -1", "report_every = 0", "n_interactions = '9'"])
+def test_an_impossible_budget_or_interval_is_refused_before_anything_is_written(
+    binding, tmp_path, capsys
+):
+    flags = ["--config_file=ppo_cartpole", f"--config=train_rl.{binding}"]
+    assert cli.main(["train", *flags, f"--output_dir={tmp_path}/run"]) == 1
+    assert f"{binding.partition(' ')[0]} must be" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
