@@ -1,7 +1,7 @@
 """Refuses sizes that cannot fit in memory, before anything is allocated or compiled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -48,8 +48,7 @@ class Sizes(NamedTuple):
             return actor.network.apply(variables, row.observations, steps=row.steps).outputs
 
         variables, row = jax.eval_shape(one_step)
-        program = jax.make_jaxpr(forward)(variables, row)
-        outputs = [x.outvars[0].aval for x in program.eqns if x.primitive.name in _PRODUCTS]
+        outputs = list(_products(jax.make_jaxpr(forward)(variables, row)))
         return cls(*map(_bytes, (variables.weights, row.observations, row, outputs)))
 
 
@@ -92,6 +91,15 @@ def refuse_too_much(owner: str, needs: Sequence[Need], n_devices: int) -> None:
                 f"{owner} would hold {need.n_held:,} steps at once, but the limit is "
                 f"{MOST_STEPS:,}. Lower {need.setting}."
             )
+
+
+def _products(program: Any) -> Iterator[Any]:
+    """Yields the signature of each product's result. `Dense` has its own inside a custom rule."""
+    for equation in program.eqns:
+        if equation.primitive.name in _PRODUCTS:
+            yield equation.outvars[0].aval
+        elif equation.primitive.name == "custom_jvp_call":
+            yield from _products(equation.params["call_jaxpr"])
 
 
 def _bytes(tree: Tree) -> int:
