@@ -17,6 +17,7 @@ USAGE = """trax-rl: reinforcement learning from gin files.
 trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
               [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']...
                                                 train, or resume what is in DIR
+trax-rl evaluate DIR [--n_episodes=10]          score the saved policy
 trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
                                                 validate, and print networks and losses
 trax-rl list                                    show the shipped configs
@@ -58,6 +59,7 @@ def define_flags() -> flags.FlagValues:
         (text, "output_dir", None, "The run folder, or a URL such as gs://bucket/run."),
         (number, "seed", 0, "The first random seed."),
         (number, "n_seeds", 1, "Above 1, seed K goes to DIR/seed_K."),
+        (number, "n_episodes", 10, "How many an evaluation plays."),
         (switch, "allow_changes", False, "Resume a run that had other settings."),
         (switch, "disable_jit", False, "Compile nothing, so that a debugger sees values. Slow."),
         (switch, "jax_debug_nans", False, "Stop with a traceback where a NaN is made."),

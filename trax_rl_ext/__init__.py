@@ -7,6 +7,7 @@ import gin
 
 from trax_rl_ext import (
     advantages,
+    compat,
     distributions,
     envs,
     errors,
@@ -33,6 +34,7 @@ __all__ = [
     "RLTask",
     "TrainedPolicy",
     "advantages",
+    "compat",
     "distributions",
     "envs",
     "errors",

@@ -94,13 +94,13 @@ def mask_discount(discount: float, discount_mask: Array) -> Array:
 @gin.configurable(denylist=["gamma", "margin"])
 @checked
 def monte_carlo(gamma: Fraction, margin: Count) -> Estimator:
-    """A_t = G_t − V_t, with the given returns G."""
+    """A_t = G_t − V_t, with the given returns G, which at an episode's end are its reward."""
 
     def estimate(
         rewards: Array, returns: Array, values: Array, dones: Array, discount_mask: Array
     ) -> Array:
         n_kept = _n_kept(margin, rewards, returns, values, dones, discount_mask)
-        return jnp.asarray(returns - values)[:, :n_kept]
+        return (jnp.where(dones, rewards, returns) - values)[:, :n_kept]
 
     return estimate
 
@@ -161,6 +161,8 @@ def _discount(gammas: Array, later: Array) -> Array:
 
 def _n_kept(margin: int, *arrays: Array) -> int:
     shapes = [jnp.shape(array) for array in arrays]
+    if shapes[-1] == (1, *shapes[0][1:]):  # One discount mask for all rows.
+        shapes.pop()
     if len(set(shapes)) != 1 or len(shapes[0]) != 2 or shapes[0][1] <= margin:
         raise UsageError(
             f"An estimator takes five arrays of one shape [B, T], with T above the margin of "

@@ -12,7 +12,9 @@ from absl import flags
 
 import trax_rl_command
 from trax_rl_ext import workflows
+from trax_rl_ext.compat import flags as trax_flags
 from trax_rl_ext.errors import Error, UsageError, suggestion
+from trax_rl_ext.workflows.evaluation import describe_returns
 
 # What gin adds to every exception that passes through a configurable.
 _GIN_TRAIL = re.compile(r"\n  In call to configurable .*")
@@ -39,7 +41,9 @@ def _run(arguments: list[str]) -> None:
     if trax_rl_command.answer_help(arguments):
         return
     options = trax_rl_command.define_flags()
+    trax_flags.define(options)
     command = options(["trax-rl", *arguments])[1:]
+    trax_flags.note_idle(options)
     _join_hosts(options)
     with contextlib.ExitStack() as stack:
         if options.disable_jit:
@@ -69,6 +73,13 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                     None, n_seeds=options.n_seeds, sweep=options.sweep, dry_run=True
                 )
             print(workflows.check_config())
+        case ["evaluate", folder]:
+            returns = workflows.evaluate_run(
+                folder, options.n_episodes, options.seed, options.config_file, options.config
+            )
+            print(describe_returns(returns))
+        case ["evaluate", *_]:
+            raise UsageError("evaluate takes one run folder, as in: trax-rl evaluate runs/ppo")
         case ["list"]:
             configs = workflows.shipped_configs()
             width = max(map(len, configs))
@@ -79,7 +90,7 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                 'binding in quotes: --config="RLTask.gamma = 0.9".'
             )
         case [unknown, *_]:
-            advice = suggestion(unknown, ["train", "check", "list"])
+            advice = suggestion(unknown, ["train", "evaluate", "check", "list"])
             raise UsageError(f"There is no command {unknown!r}.{advice}\n{trax_rl_command.USAGE}")
         case _:
             raise UsageError(f"Give a command.\n{trax_rl_command.USAGE}")

@@ -40,12 +40,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
 
 
-def import_extra(module: str, needed_by: str) -> ModuleType:
+def import_extra(module: str, needed_by: str, package: str | None = None) -> ModuleType:
     """Imports an optional dependency, or raises `UsageError` with the command that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(
             f"{needed_by} needs a package that is not installed. Run: pip install "
-            f"{module.partition('.')[0]}"
+            f"{package or module.partition('.')[0]}"
         ) from error

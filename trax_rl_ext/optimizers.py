@@ -124,6 +124,39 @@ def RMSProp(
 @shipped
 @checked
 @_knowing_its_default_rate
+def Adafactor(
+    learning_rate: NonNegative = 0.05,
+    factored: Flag = True,
+    multiply_by_parameter_scale: Flag = True,
+    do_clipping: Flag = True,
+    do_momentum: Flag = False,
+    momentum_in_bfloat16: Flag = False,
+    beta1: Fraction = 0.0,
+    decay_rate: Positive = 0.8,
+    clipping_threshold: Positive = 1.0,
+    weight_decay_rate: Fraction = 1e-5,
+    *,
+    epsilon1: Positive = 1e-16,
+    epsilon2: Positive = 1e-3,
+    clip_grad_norm: Positive | None = None,
+) -> Optimizer:
+    """Adafactor (Shazeer and Stern 2018), which factors an array along its two longest axes."""
+
+    def transformation(rate: Any) -> optax.GradientTransformation:
+        steps = [optax.scale_by_factored_rms(factored, decay_rate, 0, 1, epsilon1)]
+        steps += [optax.clip_by_block_rms(clipping_threshold)] * do_clipping
+        steps += [optax.scale_by_param_block_rms(epsilon2)] * multiply_by_parameter_scale
+        dtype = jnp.bfloat16 if momentum_in_bfloat16 else None
+        momentum = [optax.ema(beta1, debias=False, accumulator_dtype=dtype)] * do_momentum
+        return optax.chain(*steps, optax.scale(-rate), *momentum)
+
+    return Optimizer(transformation, learning_rate, weight_decay_rate, clip_grad_norm)
+
+
+@gin.configurable
+@shipped
+@checked
+@_knowing_its_default_rate
 def Adam(
     learning_rate: NonNegative = 1e-3,
     weight_decay_rate: Fraction = 1e-5,

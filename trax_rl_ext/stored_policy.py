@@ -11,6 +11,7 @@ from trax_rl_ext import recipes, spaces
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.engine import Actor, HierarchicalActor
 from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.layers.lookback import lookbacks
 from trax_rl_ext.models import QHeads, build_layer
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy
@@ -49,6 +50,7 @@ def _describe_actor(actor: Actor) -> dict[str, Any]:
         "encoder": describe_part(encoder),
         "model": describe_part(model),
         "top": recipes.describe(top),
+        "horizons": [layer.horizon for layer in lookbacks(model)],
     }
 
 
@@ -77,6 +79,13 @@ class StoredPolicy:
         """Of observations and of actions."""
         stored = self.description["observation_space"], self.description["action_space"]
         return spaces.rebuild_space(stored[0]), spaces.rebuild_space(stored[1])
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it can be rebuilt without any code of the user's."""
+        return not any(
+            "not_shipped" in self.description[part] for part in ("model", "distribution")
+        )
 
     def rebuild(self, recipe: Any, argument: str) -> Any:
         """Returns a part, or raises `UsageError` that asks for it as `load_policy`'s `argument`."""
@@ -138,8 +147,10 @@ def _network(
     top = recipes.rebuild(stored["top"])
     # With the head on top, the model is only a body, and has no use for the distribution.
     is_body = any(isinstance(layer, QHeads) for layer in top)
-    arguments = {} if is_body else {"policy_distribution": distribution}
+    arguments: dict[str, Any] = {} if is_body else {"policy_distribution": distribution}
     layer = build_layer("model", model, **arguments)
+    for part, horizon in zip(lookbacks(layer), stored.get("horizons", ()), strict=False):
+        part.horizon = horizon
     return tl.Network(
         tl.Serial(recipes.rebuild(stored["encoder"]), layer, top), NETWORK_NAME, paths
     )

@@ -79,8 +79,8 @@ def test_steps_have_their_own_sizes_entropy_bonus_and_fresh_episodes():
     assert not have_same_weights(policy.adapt(task, 3, seed=1), adapted)
 
 
-def test_the_papers_step_sizes_are_the_default():
-    (step,) = samples.make(one_task())._protocol.inner_loop.in_use.steps
+def test_later_steps_are_half_the_first_by_default_as_in_the_paper():
+    (step,) = samples.make(one_task(), inner_step_size=0.5)._protocol.inner_loop.in_use.steps
     assert step.sizes == (0.5, 0.25)
 
 

@@ -99,6 +99,8 @@ def _arguments(cls, body=None, **settings):
             named |= {f"policy_{name}": setting, f"value_{name}": setting}
         elif cls is DQN and name in _PER_UPDATE:
             named[f"value_{name}"] = setting
+        elif cls is VPG and name == "eval_steps":
+            named["n_eval_batches"] = setting
         elif is_joint(cls) and name in _EVALS:
             named[f"supervised_{name}"] = setting
         elif is_joint(cls) and name == "advantage_normalization":

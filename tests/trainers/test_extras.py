@@ -92,7 +92,7 @@ def test_a_term_trains_its_own_weights_in_the_value_update(cls):
 def test_a_term_that_reuses_a_layer_of_the_model_trains_that_layer():
     body = tl.Dense(3)
     shrink = tl.Serial(
-        tl.Select(["next_observations"]), body, tl.Fn("Size", lambda x: x**2), tl.Sum()
+        tl.Select(["next_observations"]), body, tl.Fn("Size", lambda x: x**2), tl.Sum(-1)
     )
     trainer = make_small(
         catalog.VPG,

@@ -91,14 +91,14 @@ def test_policy_gradient_collects_whole_episodes_unless_there_is_no_time_limit(c
 def test_a_subclass_changes_a_default_by_assigning_it_and_a_made_trainer_is_fixed():
     class Mine(catalog.VPG):
         entropy_coeff = 0.5
-        eval_steps = 2
+        n_eval_batches = 2
 
         def __init__(self, task, **settings):
             self.n_eval_episodes = 3
             super().__init__(task, **settings)
 
-    trainer = Mine(probes.rooms_task(), eval_steps=4)
-    assert (trainer.entropy_coeff, trainer.n_eval_episodes, trainer.eval_steps) == (0.5, 3, 4)
+    trainer = Mine(probes.rooms_task(), n_eval_batches=4)
+    assert (trainer.entropy_coeff, trainer.n_eval_episodes, trainer.n_eval_batches) == (0.5, 3, 4)
     with pytest.raises(UsageError, match=r"Mine\.entropy_coeff is fixed"):
         trainer.entropy_coeff = 0.1
 

@@ -50,7 +50,7 @@ def test_no_step_exceeds_the_bound_and_most_come_near_it():
 def test_nothing_but_the_trust_region_may_move_the_policy():
     body = tl.Dense(3)
     policy = functools.partial(rl.models.Policy, body=body)
-    reusing = tl.Serial(tl.Select(["observations"]), body, tl.Sum())
+    reusing = tl.Serial(tl.Select(["observations"]), body, tl.Sum(-1))
     for settings in [
         {"n_shared_layers": 1},
         {"policy_model": policy, "value_model": functools.partial(rl.models.Value, body=body)},

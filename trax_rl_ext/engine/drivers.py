@@ -1,6 +1,7 @@
 """The two ways to run epochs: all compiled, or with Python stepping the environments."""
 
 import abc
+import contextlib
 import copy
 import functools
 from typing import Self
@@ -16,7 +17,7 @@ from trax_rl_ext.engine.learning import Learner
 from trax_rl_ext.engine.placement import Placement
 from trax_rl_ext.engine.rollout import EpochShape, Rollout
 from trax_rl_ext.engine.state import TrainState
-from trax_rl_ext.envs import JaxEnv, RLTask
+from trax_rl_ext.envs import JaxEnv, RLTask, pools
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
@@ -55,6 +56,12 @@ class Driver(abc.ABC):
         A fault stops it too. Returns the new state and the number of interactions.
         The old state is used up.
         """
+
+    def preview(self, state: TrainState) -> Trajectory:
+        """Returns an epoch's experience from new episodes, which training never sees."""
+        envs = HostEnvs(self._task, pools.in_this_process(self._task, self._shape.n_envs))
+        with contextlib.closing(HostRollout(self._learner.actor, envs)) as rollout:
+            return rollout.collect(state.variables, state.key_for("preview"), self._shape)
 
     @property
     def steps_in_python(self) -> bool:

@@ -41,7 +41,7 @@ def evaluate(
                 has_ended[round_] |= step.dones
     finally:
         rollout.close()
-    if not has_ended.all():
+    if task.max_steps is None and not has_ended.all():
         _logger.warning(
             "Evaluation cut episodes off after %d steps. Set RLTask.max_steps to choose the limit.",
             n_steps,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import jax
@@ -18,7 +18,6 @@ from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import Totals, TrainState, tally
 from trax_rl_ext.engine.update import Update
-from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -36,8 +35,8 @@ class Learner:
     cadence: Cadence = in_phases
     n_warmup_interactions: int = 0
     """An epoch that begins before so many acts at random, and learns nothing."""
-    schedules: Mapping[str, Schedule] = dataclasses.field(default_factory=dict)
-    """By a layer's path, its state as a function of the interactions so far."""
+    schedules: Mapping[str, Callable[[TrainState], Array]] = dataclasses.field(default_factory=dict)
+    """By a layer's path, its state for the next epoch."""
 
     _tags: ClassVar[tuple[str, ...]] = (RETURN, LENGTH)
 
@@ -109,7 +108,7 @@ class Learner:
         return tally(totals, {RETURN: returns, LENGTH: lengths}, ends)
 
     def _follow_schedules(self, state: TrainState) -> TrainState:
-        values = {k: jnp.float32(at(state.n_interactions)) for k, at in self.schedules.items()}
+        values = {k: jnp.float32(at(state)) for k, at in self.schedules.items()}
         variables = state.variables._replace(state=state.variables.state | values)
         return state._replace(variables=variables)
 

@@ -1,5 +1,6 @@
 """Environments: Gymnasium's, and those written in JAX, which train in one compiled program."""
 
+from trax_rl_ext.envs.atari import atari
 from trax_rl_ext.envs.classic_control import (
     Acrobot,
     CartPole,
@@ -36,6 +37,7 @@ __all__ = [
     "RepeatPrevious",
     "SubgoalNavigation",
     "TabularMDP",
+    "atari",
     "bandit_tasks",
     "half_cheetah_tasks",
     "navigation_tasks",

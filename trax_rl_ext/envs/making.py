@@ -19,6 +19,8 @@ def make_registered(env_id: str, **kwargs: Any) -> Env:
     """Returns `gymnasium.make(env_id, **kwargs)`, or raises `UsageError`."""
     if env_id.rpartition(":")[2].startswith("popgym-"):
         import_extra("popgym", needed_by=env_id)  # It registers its ids.
+    if env_id.startswith("ALE/") or "NoFrameskip-" in env_id:
+        import_extra("ale_py", needed_by=env_id, package="ale-py opencv-python-headless")
     try:
         return gymnasium.make(env_id, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:

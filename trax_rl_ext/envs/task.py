@@ -82,6 +82,7 @@ class RLTask:
             "n_workers": n_workers,
         }
         """The arguments that this task was made with."""
+        self._source = env = self._resolve(env)
         _check_settings(env, env_kwargs, wrappers)
         if backend == "envpool" and (wrappers or n_workers or not isinstance(env, str)):
             raise UsageError(
@@ -156,8 +157,20 @@ class RLTask:
             )
         return self._wrap(made)
 
+    def in_force(self) -> dict[Any, Mapping[str, Any]]:
+        """Returns, by configurable, the bindings that would make this task again."""
+        return {RLTask: self.settings}
+
+    def _resolve(self, env: Any) -> Any:
+        """Returns what the setting `env` stands for."""
+        return env
+
+    def _limit_for(self, own_limit: int | None) -> int | None:
+        """Returns the time limit to impose on an environment, or None to leave its own."""
+        return self.settings["max_steps"]
+
     def _make_unwrapped(self) -> Any:
-        env, kwargs = self.settings["env"], self.settings["env_kwargs"]
+        env, kwargs = self._source, self.settings["env_kwargs"]
         if self.settings["backend"] == "envpool":
             return EnvPoolEnv(env, kwargs, self.settings["max_steps"])
         if isinstance(env, str):
@@ -177,12 +190,13 @@ class RLTask:
         return made
 
     def _wrap(self, env: Any) -> Env:
-        limit = self.settings["max_steps"]
         if is_jax_env(env):
-            limit = limit or env.max_steps
+            limit = self._limit_for(env.max_steps) or env.max_steps
             env = GymnasiumAdapter(env)
-        elif isinstance(env, EnvPoolEnv):
-            limit = env.max_steps
+        else:
+            limit = (
+                env.max_steps if isinstance(env, EnvPoolEnv) else self._limit_for(_time_limit(env))
+            )
         if limit is not None:
             env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), int(limit))
         if self.settings["wrappers"]:
@@ -201,7 +215,7 @@ class RLTask:
             obstacle = "RLTask.n_workers step it from Python"
         elif self._own_jax_env is not None:
             return self._own_jax_env
-        elif not isinstance(self.settings["env"], str) or self.env_name not in TWINS:
+        elif not isinstance(self._source, str) or self.env_name not in TWINS:
             obstacle = f"only the ids {', '.join(TWINS)} have a JAX twin"
         elif self.settings["env_kwargs"]:
             obstacle = "a JAX twin takes no RLTask.env_kwargs"

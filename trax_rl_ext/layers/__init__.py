@@ -1,6 +1,15 @@
 """Layers, with Trax's names and data stack. Import as `from trax_rl_ext import layers as tl`."""
 
 from trax_rl_ext.errors import LayerError
+from trax_rl_ext.layers.accuracy import (
+    Accuracy,
+    CategoryAccuracy,
+    MacroAveragedFScore,
+    MaskedSequenceAccuracy,
+    SequenceAccuracy,
+    WeightedCategoryAccuracy,
+    WeightedFScore,
+)
 from trax_rl_ext.layers.activations import (
     Elu,
     Exp,
@@ -12,6 +21,7 @@ from trax_rl_ext.layers.activations import (
     Log,
     LogSoftmax,
     Negate,
+    ParametricRelu,
     Relu,
     Scale,
     Selu,
@@ -21,9 +31,11 @@ from trax_rl_ext.layers.activations import (
     StopGradient,
     Swish,
     Tanh,
+    ThresholdToBinary,
     ToFloat,
 )
-from trax_rl_ext.layers.axes import BatchLeadingAxes, Scan
+from trax_rl_ext.layers.attention import CausalAttention, PositionalEncoding
+from trax_rl_ext.layers.axes import BatchLeadingAxes, Bidirectional, Chunk, Scan
 from trax_rl_ext.layers.base import (
     EMPTY_STATE,
     EMPTY_WEIGHTS,
@@ -33,12 +45,28 @@ from trax_rl_ext.layers.base import (
     Layer,
     PureLayer,
 )
-from trax_rl_ext.layers.combinators import Branch, Parallel, Residual, Serial
-from trax_rl_ext.layers.core import Conv, Dense, Dropout, Embedding, Weights
+from trax_rl_ext.layers.combinators import (
+    Branch,
+    Cond,
+    Parallel,
+    Residual,
+    Serial,
+    SerialWithSideOutputs,
+)
+from trax_rl_ext.layers.core import (
+    Conv,
+    Dense,
+    Dropout,
+    Embedding,
+    LocallyConnected1d,
+    RandomUniform,
+    Weights,
+)
 from trax_rl_ext.layers.debugging import BreakOnNonFinite
 from trax_rl_ext.layers.episode_scan import scan_episodes
 from trax_rl_ext.layers.frame import Paths, Steps
 from trax_rl_ext.layers.initializers import (
+    AtariConvInit,
     ConstantInitializer,
     GlorotNormalInitializer,
     GlorotUniformInitializer,
@@ -51,6 +79,7 @@ from trax_rl_ext.layers.initializers import (
     RandomUniformInitializer,
     ScaledInitializer,
 )
+from trax_rl_ext.layers.lookback import CausalConv, FrameStack, ShiftRight, Window
 from trax_rl_ext.layers.masking import (
     ClearPadding,
     MaskedMax,
@@ -68,17 +97,30 @@ from trax_rl_ext.layers.memoroid import Memoroid
 from trax_rl_ext.layers.memory_models import FFM, LRU, S5, LinearAttention
 from trax_rl_ext.layers.metrics import (
     BinaryCrossEntropy,
+    BinaryCrossEntropyLoss,
+    BinaryCrossEntropySum,
     CategoryCrossEntropy,
     CrossEntropyLoss,
     CrossEntropyLossWithLogSoftmax,
+    CrossEntropySum,
     L2Loss,
     SmoothL1Loss,
     WeightedCategoryCrossEntropy,
     WeightedSum,
 )
 from trax_rl_ext.layers.network import Network, Variables, paths_of
-from trax_rl_ext.layers.normalization import LayerNorm, Normalize
-from trax_rl_ext.layers.recurrent import GRU, LSTM, GRUCell, LSTMCell, MarkStarts, Recurrent
+from trax_rl_ext.layers.normalization import BatchNorm, FilterResponseNorm, LayerNorm, Normalize
+from trax_rl_ext.layers.pooling import AvgPool, MaxPool, SumPool
+from trax_rl_ext.layers.recurrent import (
+    GRU,
+    LSTM,
+    SRU,
+    ConvGRUCell,
+    GRUCell,
+    LSTMCell,
+    MarkStarts,
+    Recurrent,
+)
 from trax_rl_ext.layers.reductions import ArgMax, Flatten, LogSumExp, Max, Mean, Min, OneHot, Sum
 from trax_rl_ext.layers.stack import (
     Add,
@@ -103,19 +145,34 @@ __all__ = [
     "LRU",
     "LSTM",
     "S5",
+    "SRU",
+    "Accuracy",
     "Add",
     "ArgMax",
+    "AtariConvInit",
+    "AvgPool",
     "BatchLeadingAxes",
+    "BatchNorm",
+    "Bidirectional",
     "BinaryCrossEntropy",
+    "BinaryCrossEntropyLoss",
+    "BinaryCrossEntropySum",
     "Branch",
     "BreakOnNonFinite",
+    "CategoryAccuracy",
     "CategoryCrossEntropy",
+    "CausalAttention",
+    "CausalConv",
+    "Chunk",
     "ClearPadding",
     "Concatenate",
+    "Cond",
     "ConstantInitializer",
     "Conv",
+    "ConvGRUCell",
     "CrossEntropyLoss",
     "CrossEntropyLossWithLogSoftmax",
+    "CrossEntropySum",
     "Dense",
     "Drop",
     "Dropout",
@@ -124,8 +181,10 @@ __all__ = [
     "Embedding",
     "Exp",
     "FastGelu",
+    "FilterResponseNorm",
     "Flatten",
     "Fn",
+    "FrameStack",
     "GRUCell",
     "Gate",
     "Gelu",
@@ -144,16 +203,20 @@ __all__ = [
     "LeCunUniformInitializer",
     "LeakyRelu",
     "LinearAttention",
+    "LocallyConnected1d",
     "Log",
     "LogSoftmax",
     "LogSumExp",
+    "MacroAveragedFScore",
     "MarkStarts",
     "MaskedMax",
     "MaskedMean",
     "MaskedMin",
     "MaskedNormalize",
+    "MaskedSequenceAccuracy",
     "MaskedStd",
     "Max",
+    "MaxPool",
     "Mean",
     "Memoroid",
     "Min",
@@ -164,9 +227,12 @@ __all__ = [
     "OneHot",
     "OrthogonalInitializer",
     "Parallel",
+    "ParametricRelu",
     "Paths",
+    "PositionalEncoding",
     "PureLayer",
     "RandomNormalInitializer",
+    "RandomUniform",
     "RandomUniformInitializer",
     "Recurrent",
     "Relu",
@@ -176,7 +242,10 @@ __all__ = [
     "Scan",
     "Select",
     "Selu",
+    "SequenceAccuracy",
     "Serial",
+    "SerialWithSideOutputs",
+    "ShiftRight",
     "Sigmoid",
     "SmoothL1Loss",
     "Softmax",
@@ -186,14 +255,19 @@ __all__ = [
     "StopGradient",
     "SubtractTop",
     "Sum",
+    "SumPool",
     "Swap",
     "Swish",
     "Tanh",
+    "ThresholdToBinary",
     "ToFloat",
     "Variables",
+    "WeightedCategoryAccuracy",
     "WeightedCategoryCrossEntropy",
+    "WeightedFScore",
     "WeightedSum",
     "Weights",
+    "Window",
     "clear_padding",
     "masked_mean",
     "masked_normalize",

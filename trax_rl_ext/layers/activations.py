@@ -14,6 +14,12 @@ def Relu() -> Layer:
 
 
 @shipped
+def ParametricRelu(a: float = 1.0) -> Layer:
+    """max(0, a * x)."""
+    return Fn("ParametricRelu", lambda x: jax.nn.relu(a * x))
+
+
+@shipped
 def LeakyRelu(a: float = 0.01) -> Layer:
     """x above zero, a * x below."""
     return Fn("LeakyRelu", lambda x: jax.nn.leaky_relu(x, a))
@@ -113,6 +119,12 @@ def StopGradient() -> Layer:
 def ToFloat() -> Layer:
     """x as float32."""
     return Fn("ToFloat", lambda x: jnp.asarray(x, jnp.float32))
+
+
+@shipped
+def ThresholdToBinary(threshold: float = 0.5) -> Layer:
+    """1 where x is above `threshold`, and 0 elsewhere."""
+    return Fn("ThresholdToBinary", lambda x: jnp.asarray(x > threshold, jnp.int32))
 
 
 @shipped

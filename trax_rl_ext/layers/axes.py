@@ -1,5 +1,6 @@
 """Combinators that run a layer along the axes of its inputs."""
 
+import copy
 import dataclasses
 import math
 from typing import Any, Literal
@@ -7,10 +8,11 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext.checks import Count, checked
+from trax_rl_ext.checks import Count, Flag, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer, as_stack, from_stack
 from trax_rl_ext.layers.frame import Steps, entered, running_frame
+from trax_rl_ext.layers.stack import Concatenate
 from trax_rl_ext.recipes import shipped
 
 ScanMode = Literal["train", "eval", "collect"]
@@ -100,3 +102,50 @@ class BatchLeadingAxes(Layer):
         with entered(dataclasses.replace(frame, steps=steps)):
             outputs = self.sublayers[0](from_stack([merge(x) for x in stack]))
         return from_stack([jnp.reshape(y, (*leading, *y.shape[1:])) for y in as_stack(outputs)])
+
+
+@shipped
+class Chunk(Layer):
+    """Applies `layer` to `chunk_size` rows at a time, to save memory. 0 means all at once.
+
+    Rows that do not divide into chunks pass at once too, or without `pass_unchunkable` are refused.
+    """
+
+    @checked
+    def __init__(self, layer: Layer, chunk_size: Count, pass_unchunkable: Flag = True) -> None:
+        super().__init__(layer.n_in, layer.n_out)
+        self._sublayers = [Scan(layer, n_carry=0, remat=True)]
+        self._size, self._passes_unchunkable = chunk_size, pass_unchunkable
+
+    def forward(self, inputs: Any) -> Any:
+        (scan,), stack = self.sublayers, as_stack(inputs)
+        size = self._size or len(stack[0])
+        if len(stack[0]) % size:
+            if not self._passes_unchunkable:
+                raise UsageError(f"{len(stack[0])} rows do not divide into chunks of {size}.")
+            size = len(stack[0])
+        outputs = scan(from_stack([jnp.reshape(x, (-1, size, *x.shape[1:])) for x in stack]))
+        return jax.tree.map(lambda y: jax.lax.collapse(y, 0, 2), outputs)
+
+
+@shipped
+class Bidirectional(Layer):
+    """Runs a layer along an axis and a copy of it against that axis, and merges their outputs.
+
+    `merge_layer` is `Concatenate` by default. It sees later steps, so no policy can act with it.
+    """
+
+    def __init__(
+        self, forward_layer: Layer, axis: int = 1, merge_layer: Layer | None = None
+    ) -> None:
+        super().__init__()
+        backward_layer = copy.deepcopy(forward_layer)
+        self._sublayers = [forward_layer, backward_layer, merge_layer or Concatenate()]
+        self._axis = axis
+
+    def forward(self, inputs: Any) -> Any:
+        if running_frame().steps is not None:
+            raise UsageError("it reads later steps, which a policy has not seen when it acts.")
+        forwards, backwards, merge = self.sublayers
+        reversed_outputs = backwards(jnp.flip(inputs, self._axis))
+        return merge((forwards(inputs), jnp.flip(reversed_outputs, self._axis)))

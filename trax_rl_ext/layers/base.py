@@ -73,7 +73,14 @@ class Layer:
         layer.creation_site = diagnostics.creation_site()
         return layer
 
-    def __init__(self, n_in: int = 1, n_out: int = 1, name: str | None = None) -> None:
+    def __init__(
+        self,
+        n_in: int = 1,
+        n_out: int = 1,
+        name: str | None = None,
+        sublayers_to_print: Sequence[Layer] | None = None,
+    ) -> None:
+        self._sublayers_to_print = sublayers_to_print
         self._n_in = n_in
         self._n_out = n_out
         self._name = name or type(self).__name__
@@ -140,9 +147,10 @@ class Layer:
         text = self.name
         text += f"_in{self.n_in}" if self.n_in != 1 else ""
         text += f"_out{self.n_out}" if self.n_out != 1 else ""
-        if not self.sublayers:
+        shown = self.sublayers if self._sublayers_to_print is None else self._sublayers_to_print
+        if not shown:
             return text
-        lines = "\n".join(map(repr, self.sublayers)).replace("\n", "\n  ")
+        lines = "\n".join(map(repr, shown)).replace("\n", "\n  ")
         return f"{text}[\n  {lines}\n]"
 
     # Variables.

@@ -1,10 +1,11 @@
-"""Layers with weights, and dropout."""
+"""Layers with weights, and random ones."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trax_rl_ext.checks import Fraction, Size, checked
 from trax_rl_ext.errors import UsageError
@@ -21,7 +22,7 @@ from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 
-class _Affine(Layer):
+class Affine(Layer):
     """A layer whose weights are (kernel, bias), or the bare kernel if it has no bias."""
 
     def __init__(
@@ -36,13 +37,16 @@ class _Affine(Layer):
         self._kernel_initializer = kernel_initializer
         self._bias_initializer = bias_initializer
 
-    def _create_weights(self, kernel_shape: tuple[int, ...]) -> None:
+    def _create_weights(
+        self, kernel_shape: tuple[int, ...], bias_shape: tuple[int, ...] | None = None
+    ) -> None:
         kernel_key, bias_key = jax.random.split(self.rng)
         kernel = self._kernel_initializer(kernel_shape, kernel_key)
         if self._bias_initializer is None:
             self.weights = kernel
         else:
-            self.weights = (kernel, self._bias_initializer(kernel_shape[-1:], bias_key))
+            bias = self._bias_initializer(bias_shape or kernel_shape[-1:], bias_key)
+            self.weights = (kernel, bias)
 
     def _linear(self, inputs: Array, kernel: Array) -> Array:
         raise NotImplementedError
@@ -57,7 +61,7 @@ class _Affine(Layer):
 
 
 @shipped
-class Dense(_Affine):
+class Dense(Affine):
     """x @ W + b on the last axis. Weights: (W [n_inputs, n_units], b [n_units])."""
 
     @checked
@@ -87,7 +91,7 @@ class Dense(_Affine):
 
 
 @shipped
-class Conv(_Affine):
+class Conv(Affine):
     """A convolution over [..., *spatial, channels], with a spatial axis for each kernel size.
 
     Weights: (W [*kernel_size, channels, filters], b [filters]).
@@ -140,6 +144,45 @@ class Conv(_Affine):
 
 
 @shipped
+class LocallyConnected1d(Affine):
+    """A convolution over [..., positions, channels] that has other weights at each position.
+
+    `padding` "WRAP" joins the two ends. Weights, laid out as in Trax: (W [the input's positions,
+    kernel_size, channels, filters], b [the output's positions, filters]).
+    """
+
+    @checked
+    def __init__(
+        self,
+        filters: Size,
+        kernel_size: Size,
+        kernel_initializer: Initializer = GLOROT_UNIFORM,
+        bias_initializer: Initializer = ZEROS,
+        use_bias: bool = True,
+        padding: Literal["VALID", "SAME", "WRAP"] = "VALID",
+    ) -> None:
+        bias = bias_initializer if use_bias else None
+        super().__init__(f"LocallyConnected1d_{filters}", kernel_initializer, bias, False)
+        self._filters, self._size, self._padding = filters, kernel_size, padding
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        length, n_channels = input_signature.shape[-2:]
+        n_outputs = length - (self._size - 1 if self._padding == "VALID" else 0)
+        shape = (length, self._size, n_channels, self._filters)
+        self._create_weights(shape, bias_shape=(n_outputs, self._filters))
+
+    def _linear(self, inputs: Array, kernel: Array) -> Array:
+        products, taps = jnp.einsum("...pc,pkcf->...pkf", inputs, kernel), np.arange(self._size)
+        if self._padding != "VALID":
+            widths = [(0, 0)] * products.ndim
+            widths[-3] = ((self._size - 1) // 2, self._size // 2)
+            products = jnp.pad(products, widths, "wrap" if self._padding == "WRAP" else "constant")
+        offsets = taps[::-1] if self._padding == "VALID" else taps
+        positions = np.add.outer(np.arange(products.shape[-3] - self._size + 1), offsets)
+        return products[..., positions, taps[None], :].sum(axis=-2)
+
+
+@shipped
 class Embedding(Layer):
     """Maps integers to trained vectors. Weights: [vocab_size, d_feature]."""
 
@@ -174,6 +217,20 @@ class Weights(Layer):
 
     def forward(self, inputs: Any) -> Array:
         return jnp.reshape(self.weights, self._shape)
+
+
+@shipped
+class RandomUniform(Layer):
+    """Takes no input, and pushes numbers drawn evenly between `min_val` and `max_val`."""
+
+    def __init__(
+        self, min_val: float = 0.0, max_val: float = 1.0, shape: Sequence[int] = ()
+    ) -> None:
+        super().__init__(n_in=0)
+        self._limits, self._shape = (min_val, max_val), tuple(shape)
+
+    def forward(self, inputs: Any) -> Array:
+        return jax.random.uniform(self.rng, self._shape, jnp.float32, *self._limits)
 
 
 @shipped

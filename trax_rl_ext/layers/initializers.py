@@ -84,5 +84,10 @@ def KaimingUniformInitializer(
     return ScaledInitializer(out_dim, in_dim, 2.0 / (1 + param**2), "fan_in", "uniform")
 
 
+def AtariConvInit(kernel_shape: Sequence[int], rng: Array) -> Array:
+    """Itself an initialiser: uniform within ±1 / √(the number of inputs)."""
+    return ScaledInitializer(-1, -2, 1 / 3, "fan_in", "uniform")(kernel_shape, rng)
+
+
 GLOROT_UNIFORM = GlorotUniformInitializer()
 ZEROS = ConstantInitializer()

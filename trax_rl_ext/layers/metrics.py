@@ -17,7 +17,7 @@ from trax_rl_ext.shapes import Array
 def L2Loss() -> Layer:
     """The weighted mean of (outputs - targets)². All three inputs have one shape."""
     squared_error = Fn("SquaredError", lambda outputs, targets: (outputs - targets) ** 2)
-    return Serial(ClearPadding(3, same_shape=True), squared_error, MaskedMean(), name="L2Loss")
+    return _Named("L2Loss", ClearPadding(3, same_shape=True), squared_error, MaskedMean())
 
 
 @shipped
@@ -28,9 +28,8 @@ def SmoothL1Loss() -> Layer:
         distance = jnp.abs(outputs - targets)
         return jnp.where(distance < 1, 0.5 * distance**2, distance - 0.5)
 
-    return Serial(
-        ClearPadding(3, same_shape=True), Fn("Huber", huber), MaskedMean(), name="SmoothL1Loss"
-    )
+    cleared = ClearPadding(3, same_shape=True)
+    return _Named("SmoothL1Loss", cleared, Fn("Huber", huber), MaskedMean())
 
 
 @shipped
@@ -43,7 +42,25 @@ def WeightedSum() -> Layer:
 @shipped
 def CrossEntropyLoss() -> Layer:
     """The weighted mean cross-entropy of log-probabilities [..., n] and integer targets."""
-    return Serial(ClearPadding(3), _CrossEntropy(None), MaskedMean(), name="CrossEntropyLoss")
+    return _Named("CrossEntropyLoss", ClearPadding(3), _CrossEntropy(None), MaskedMean())
+
+
+@shipped
+def CrossEntropySum() -> Layer:
+    """The same, but the weighted sum."""
+    return _Named("CrossEntropySum", ClearPadding(3), _CrossEntropy(None), WeightedSum())
+
+
+@shipped
+def BinaryCrossEntropyLoss() -> Layer:
+    """The weighted mean cross-entropy of probabilities and targets of 0 or 1, in one shape."""
+    return _Named("BinaryCrossEntropyLoss", _BinaryCrossEntropy(), MaskedMean())
+
+
+@shipped
+def BinaryCrossEntropySum() -> Layer:
+    """The same, but the weighted sum."""
+    return _Named("BinaryCrossEntropySum", _BinaryCrossEntropy(), WeightedSum())
 
 
 @shipped
@@ -81,6 +98,20 @@ def BinaryCrossEntropy() -> Layer:
         return jax.nn.softplus(logits) - logits * targets
 
     return Serial(Fn("CrossEntropy", cross_entropy), Mean(axis=None), name="BinaryCrossEntropy")
+
+
+def _Named(name: str, *layers: Layer) -> Layer:
+    return Serial(layers, name=name, sublayers_to_print=[])
+
+
+def _BinaryCrossEntropy() -> Layer:
+    def cross_entropy(chances: Array, targets: Array) -> Array:
+        def log(x: Array) -> Array:
+            return jnp.log(jnp.maximum(x, jnp.finfo(jnp.float32).tiny))
+
+        return -targets * log(chances) - (1 - targets) * log(1 - chances)
+
+    return Serial(ClearPadding(3, same_shape=True), Fn("CrossEntropy", cross_entropy))
 
 
 def _CrossEntropy(label_smoothing: float | None) -> Layer:

@@ -47,6 +47,10 @@ class Network:
         """The paths of all layers in this network."""
         return frozenset(self._paths[layer] for layer in self.layer.walk())
 
+    def path_of(self, layer: Layer) -> str:
+        """Returns the key of a layer's own variables."""
+        return self._paths[layer]
+
     def init(
         self, variables: Variables, inputs: Any, key: Array, steps: Steps | None = None
     ) -> Result:

@@ -1,12 +1,14 @@
-"""Normalisation of each vector by itself, and of observations by running statistics."""
+"""Normalisation of each vector or image by itself, and by running statistics."""
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext.checks import NonNegative, Positive, checked
+from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, checked
 from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.frame import Mode, n_batch_axes, running_frame
-from trax_rl_ext.layers.masking import clear_padding
+from trax_rl_ext.layers.masking import clear_padding, is_real
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
@@ -30,6 +32,81 @@ class LayerNorm(Layer):
         centred = inputs - jnp.mean(inputs, axis=-1, keepdims=True) if self._center else inputs
         variance = jnp.mean(centred**2, axis=-1, keepdims=True)
         return centred * jax.lax.rsqrt(variance + self._epsilon) * scale + bias
+
+
+@shipped
+class FilterResponseNorm(Layer):
+    """Divides each channel of [..., H, W, C] by its root mean square (Singh and Krishnan 2020).
+
+    Weights: (scale, bias), and with `learn_epsilon` an addition to `init_epsilon`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        mode: Mode | None = None,
+        learn_epsilon: Flag = False,
+        init_epsilon: Positive = 1e-6,
+        init_learnt_epsilon: Positive = 1e-4,
+    ) -> None:
+        super().__init__()
+        self._epsilon = init_epsilon
+        self._learned_epsilons = [init_learnt_epsilon] * learn_epsilon
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        ones = jnp.ones(input_signature.shape[-1:], jnp.float32)
+        self.weights = (ones, 0 * ones, *map(jnp.float32, self._learned_epsilons))
+
+    def forward(self, inputs: Array) -> Array:
+        scale, bias, *learned = (jnp.broadcast_to(x, inputs.shape) for x in self.weights)
+        power = jnp.mean(jnp.square(inputs), axis=(-3, -2), keepdims=True)
+        return scale * inputs * jax.lax.rsqrt(power + self._epsilon + sum(map(abs, learned))) + bias
+
+
+@shipped
+class BatchNorm(Layer):
+    """Normalises over `axis`: in training by the batch's real steps, and otherwise by averages.
+
+    Weights: (bias if `center`, factor if `scale`). State: (mean, variance, number of batches).
+    """
+
+    @checked
+    def __init__(
+        self,
+        axis: int | Sequence[int] = (0, 1, 2),
+        epsilon: NonNegative = 1e-5,
+        center: Flag = True,
+        scale: Flag = True,
+        momentum: Fraction = 0.999,
+        mode: Mode = "train",
+    ) -> None:
+        super().__init__()
+        self._axes = (axis,) if isinstance(axis, int) else tuple(axis)
+        self._epsilon, self._momentum, self._mode = epsilon, momentum, mode
+        self._centers, self._scales = center, scale
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        zeros = jnp.zeros(input_signature.shape, jnp.float32).sum(self._axes, keepdims=True)
+        kept = zeros.squeeze(self._axes)
+        self.weights = (kept if self._centers else (), kept + 1 if self._scales else ())
+        self.state = (zeros, zeros + 1, jnp.zeros((), jnp.int32))
+
+    def forward(self, inputs: Array) -> Array:
+        mean, variance, n_batches = self.state
+        if self.mode == "train":
+            steps = running_frame().steps
+            real = is_real(inputs, jnp.array(True) if steps is None else steps.mask)
+            averages = mean, variance
+            mean = jnp.mean(inputs, self._axes, keepdims=True, where=real)
+            variance = jnp.mean((inputs - mean) ** 2, self._axes, keepdims=True, where=real)
+            moved = (
+                self._momentum * old + (1 - self._momentum) * jax.lax.stop_gradient(new)
+                for old, new in zip(averages, (mean, variance), strict=True)
+            )
+            self.state = (*moved, n_batches + 1)
+        outputs = (inputs - mean) / jnp.sqrt(variance + self._epsilon)
+        outputs = outputs * self.weights[1].reshape(mean.shape) if self._scales else outputs
+        return outputs + self.weights[0].reshape(mean.shape) if self._centers else outputs
 
 
 @shipped

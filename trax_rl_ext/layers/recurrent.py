@@ -7,12 +7,14 @@ import jax.numpy as jnp
 
 from trax_rl_ext import shapes
 from trax_rl_ext.checks import Size, checked
+from trax_rl_ext.layers.activations import Tanh
 from trax_rl_ext.layers.axes import Scan, ScanMode
 from trax_rl_ext.layers.base import Fn, Layer
-from trax_rl_ext.layers.combinators import Parallel, Serial
-from trax_rl_ext.layers.core import Dense
+from trax_rl_ext.layers.combinators import Branch, Parallel, Serial
+from trax_rl_ext.layers.core import Conv, Dense, Dropout
 from trax_rl_ext.layers.frame import episode_starts
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, ZEROS, Initializer
+from trax_rl_ext.layers.stack import Dup, Gate, Multiply
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array
 
@@ -80,6 +82,23 @@ class LSTMCell(Layer):
 
 
 @shipped
+def ConvGRUCell(n_units: int, kernel_size: Sequence[int] = (3, 3)) -> Layer:
+    """Maps an image of `n_units` channels to the next (Kaiser and Sutskever 2016).
+
+    Weights: the convolutions of the update gate, the reset gate and the candidate.
+    """
+
+    def convolution() -> Layer:
+        return Conv(n_units, kernel_size, padding="SAME")
+
+    def gate() -> list[Layer]:
+        return [convolution(), Fn("Open", lambda x: jax.nn.sigmoid(x + 0.5))]
+
+    candidate = [Dup(), *gate(), Multiply(), convolution(), Tanh(), Dropout(0.1)]
+    return Serial(Branch([], gate(), candidate), Gate(), name="ConvGRUCell")
+
+
+@shipped
 class Recurrent(Layer):
     """Runs a cell, (x, carry) -> (y, carry), over the time axis of [B, T, features].
 
@@ -89,7 +108,7 @@ class Recurrent(Layer):
 
     @checked
     def __init__(self, cell: Layer, carry_size: Size, name: str | None = None) -> None:
-        super().__init__(name=name)
+        super().__init__(name=name, sublayers_to_print=[] if name else None)
         reset = Fn("Reset", lambda starts, carry: jnp.where(starts[:, None], 0, carry))
         self._sublayers = [Scan(Serial(Parallel([], reset), cell), axis=1)]
         self._carry_size = carry_size
@@ -120,6 +139,33 @@ class LSTM(Recurrent):
     @checked
     def __init__(self, n_units: Size, mode: ScanMode = "train") -> None:
         super().__init__(LSTMCell(n_units), 2 * n_units, f"LSTM_{n_units}")
+
+
+@shipped
+def SRU(n_units: int, activation: Layer | None = None, mode: ScanMode = "train") -> Layer:
+    """The simple recurrent unit (Lei et al. 2018) on [B, T, n_units], in every `mode`.
+
+    Its gates r and f and its proposal y read only x: c' = f·c + (1 − f)·y, and the output is
+    r·activation(c') + (1 − r)·x·√3. Weights: one Dense, which gives r, f and y.
+    """
+
+    def gates(x: Array) -> tuple[Array, Array]:
+        reset, forget, proposal = jnp.split(x, 3, axis=-1)
+        return jnp.concatenate([jax.nn.sigmoid(forget), proposal], axis=-1), jax.nn.sigmoid(reset)
+
+    def cell(inputs: Array, carry: Array) -> tuple[Array, Array]:
+        forget, proposal = jnp.split(inputs, 2, axis=-1)
+        return (forget * carry + (1 - forget) * proposal,) * 2
+
+    return Serial(
+        Branch(Dense(3 * n_units), []),
+        Fn("Gates", gates, n_out=2),
+        Recurrent(Fn("Cell", cell, n_out=2), n_units),
+        activation,
+        Fn("Highway", lambda cells, reset, x: reset * cells + (1 - reset) * x * 3**0.5),
+        name=f"SRU_{n_units}",
+        sublayers_to_print=[],
+    )
 
 
 @shipped

@@ -21,7 +21,7 @@ def Mean(axis: Axes = -1, keepdims: bool = False) -> Layer:
 
 
 @shipped
-def Sum(axis: Axes = -1, keepdims: bool = False) -> Layer:
+def Sum(axis: Axes = None, keepdims: bool = False) -> Layer:
     """The sum along `axis`, or of all values if that is None."""
     return Fn("Sum", lambda x: jnp.sum(x, axis, keepdims=keepdims))
 

@@ -14,20 +14,24 @@ LayerSource = tl.Layer | Callable[..., Any]
 """A layer, or a function that returns a layer or a list of layers."""
 
 
-def build_layer(setting: str, source: LayerSource, **arguments: Any) -> tl.Layer:
+def build_layer(
+    setting: str, source: LayerSource, mode: str = "train", **arguments: Any
+) -> tl.Layer:
     """Returns the layer that a setting stands for.
 
     A function gets each of `arguments` by name if it has that name, and otherwise by position.
-    One written for Trax, which requires a `mode`, gets "train": the mode of each call is what
-    layers follow here.
+    It gets `mode` if it requires one, as those written for Trax do, or takes one and that is not
+    "train". Layers that are made for training follow the mode of each call.
     """
     made: Any = source
     if callable(source) and not isinstance(source, tl.Layer):
         signature = inspect.signature(source)
         by_name = {k: v for k, v in arguments.items() if k in signature.parameters}
         by_position = [v for k, v in arguments.items() if k not in by_name]
-        if (mode := signature.parameters.get("mode")) and mode.default is mode.empty:
-            by_name["mode"] = "train"
+        if (own := signature.parameters.get("mode")) and (
+            own.default is own.empty or mode != "train"
+        ):
+            by_name["mode"] = mode
         try:
             signature.bind_partial(*by_position, **by_name)
         except TypeError:

@@ -18,23 +18,26 @@ from trax_rl_ext.shapes import Array, Tree
 _OUTLIER = 10.0
 
 
-def ObservationEncoder(space: spaces.Space, keep_integers: bool, normalize: bool) -> tl.Layer:
+def ObservationEncoder(
+    space: spaces.Space, keep_integers: bool, normalize: bool, scale_pixels: bool = True
+) -> tl.Layer:
     """Turns observations into floats with at least one axis of features.
 
     A Discrete observation becomes one-hot, or with `keep_integers` an index from 0, and each
-    part of a MultiDiscrete one becomes one-hot. Pixels are scaled to [0, 1]. With `normalize`,
-    running statistics then standardise each feature. The parts of a Tuple or Dict are each treated
-    so, and joined into one vector unless one is an image.
+    part of a MultiDiscrete one becomes one-hot. With `scale_pixels`, those go to [0, 1]. With
+    `normalize`, running statistics then standardise each feature. The parts of a Tuple or Dict are
+    each treated so, and joined into one vector unless one is an image.
     """
     first = [ReadMask(space.sizes, space.is_apart)] if isinstance(space, spaces.Masked) else []
     space = spaces.unmasked(space)
     if isinstance(space, Discrete) and keep_integers:
         steps = [_CountFrom(int(space.start))]
     elif isinstance(space, spaces.ARRAY_SPACES):
-        steps = _to_floats(space) + ([tl.Normalize(clip=_OUTLIER)] if normalize else [])
+        steps = _to_floats(space, scale_pixels)
+        steps += [tl.Normalize(clip=_OUTLIER)] if normalize else []
     else:
         leaves = spaces.leaves(space)
-        steps = [_EachPart([ObservationEncoder(leaf, False, normalize) for leaf in leaves])]
+        steps = [_EachPart([ObservationEncoder(x, False, normalize, scale_pixels) for x in leaves])]
         steps += [] if any(map(_is_image, leaves)) else [_Join()]
     return tl.Serial(first, steps, name="Encoder")
 
@@ -72,14 +75,14 @@ def _one_hots(leaf: spaces.Space, values: Array) -> Array:
     return values if isinstance(leaf, MultiBinary) else _to_floats(leaf)[0](values)
 
 
-def _to_floats(leaf: spaces.Space) -> list[tl.Layer]:
+def _to_floats(leaf: spaces.Space, scale_pixels: bool = False) -> list[tl.Layer]:
     if isinstance(leaf, Discrete):
         return [tl.OneHot(int(leaf.n), int(leaf.start))]
     if isinstance(leaf, MultiDiscrete):
         return [_OneHots(leaf.nvec.ravel().tolist(), leaf.start.ravel().tolist())]
     if isinstance(leaf, MultiBinary):
         return [tl.ToFloat(), tl.Flatten(2)]
-    steps = [tl.ToFloat(), *([tl.Scale(1 / 255)] if _has_pixels(leaf) else [])]
+    steps = [tl.ToFloat(), *([tl.Scale(1 / 255)] if scale_pixels and _has_pixels(leaf) else [])]
     lacks_an_axis = not leaf.shape or (len(leaf.shape) == 2 and _is_image(leaf))
     return steps + ([_AddAxis()] if lacks_an_axis else [])
 

@@ -67,6 +67,26 @@ def MLP(
     return tl.Serial(layers, name="MLP")
 
 
+@gin.configurable
+@checked
+def FrameStackMLP(
+    n_frames: Size = 4,
+    hidden_sizes: Sequence[int] = (64,),
+    output_size: Size = 64,
+    mode: str = "train",
+) -> tl.Layer:
+    """Rectified layers and a linear one on the last `n_frames` observations. `mode` is unused."""
+    hidden = [[tl.Dense(size), tl.Relu()] for size in hidden_sizes]
+    return tl.Serial(tl.FrameStack(n_frames), hidden, tl.Dense(output_size), name="FrameStackMLP")
+
+
+@gin.configurable
+@checked
+def LayerNormSquash(mode: str = "train", width: Size = 128) -> tl.Layer:
+    """A normaliser that keeps no statistics: a dense layer, a layer norm and tanh."""
+    return tl.Serial(tl.Dense(width), tl.LayerNorm(), tl.Tanh(), name="LayerNormSquash")
+
+
 @gin.configurable(denylist=["policy_distribution"])
 def MLPPolicy(
     policy_distribution: Distribution,
@@ -109,8 +129,8 @@ def MLPPolicyAndValue(
     return PolicyAndValue(
         policy_distribution,
         functools.partial(_body, layer_widths, activation_fn, layer_norm),
-        functools.partial(Policy, head_initializer=_POLICY_HEAD),
-        functools.partial(Value, head_initializer=_VALUE_HEAD),
+        functools.partial(Policy, body=None, normalizer=None, head_initializer=_POLICY_HEAD),
+        functools.partial(Value, body=None, normalizer=None, head_initializer=_VALUE_HEAD),
         None,
         joint,
         "train",

@@ -30,7 +30,7 @@ def Quality(
     """
     head = dense_head(n_actions + dueling, head_init_range, None)
     head = tl.Serial(head, _Dueling(), name="Head") if dueling else head
-    return tl.Serial(trunk("Quality", normalizer, body, batch_axes), head, name="Quality")
+    return tl.Serial(trunk("Quality", normalizer, body, batch_axes, mode), head, name="Quality")
 
 
 @shipped

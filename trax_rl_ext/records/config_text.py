@@ -37,16 +37,22 @@ class RunConfig:
     Args:
         settings: the values in force.
         shadows: keys whose defaults are left out, since they would override those values.
+        imports: modules that it needs beside those that gin has imported.
     """
 
-    def __init__(self, settings: Settings, shadows: Collection[str] = ()) -> None:
+    def __init__(
+        self, settings: Settings, shadows: Collection[str] = (), imports: Collection[str] = ()
+    ) -> None:
         operative = gin.operative_config_str(max_line_length=100)
-        self._imports = _IMPORT.findall(operative)
+        self._imports = list(
+            dict.fromkeys([*_IMPORT.findall(operative), *(f"import {x}\n" for x in imports)])
+        )
         self._bound = dict(_BINDING.findall(gin.config_str(max_line_length=100)))
         self._bindings = {
             key: text
             for key, text in _BINDING.findall(operative)
-            if (key in self._bound or key not in shadows) and not key.endswith(".allow_changes")
+            if (key in self._bound or key not in shadows)
+            and not key.endswith((".allow_changes", ".init_from"))
         }
         # The user's code may read its bindings only later, as an environment's step does.
         self._bindings |= {key: text for key, text in self._bound.items() if not is_shipped(key)}
@@ -61,8 +67,10 @@ class RunConfig:
     def text(self, more: Settings) -> str:
         """Returns the file, with more settings."""
         bindings = self._completed(more)
-        macros = {name for text in bindings.values() for name in _MACRO.findall(text)}
-        bindings = {key: text for key, text in bindings.items() if "." in key or key in macros}
+        kept = [key for key in bindings if "." in key]
+        for key in kept:  # It grows by the macros that these name, and those that they name.
+            kept += {*_MACRO.findall(bindings[key])} & bindings.keys() - {*kept}
+        bindings = {key: bindings[key] for key in kept}
         lines, last_owner = list(self._imports), None
         for key in sorted(bindings, key=lambda key: key.rpartition(".")):
             owner = key.rpartition(".")[0]

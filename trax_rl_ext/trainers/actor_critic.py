@@ -52,9 +52,10 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
     def _value_update(
         self, policy: tl.Network, value: tl.Network, shared: frozenset[str]
     ) -> engine.Update:
+        batch_size = self.value_batch_size
+
         def batches(state: engine.TrainState, experience: Trajectory) -> Slices:
-            _, columns = self._targets(state, experience)
-            return Slices(columns, self._slice_length, self.value_batch_size)
+            return Slices(self._targets(state, experience)[1], self._slice_length, batch_size)
 
         objective = self._terms.objective(
             ["value"],

@@ -54,7 +54,8 @@ class AWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
 
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
         advantages = "normalized_advantages" if self.advantage_normalization else "advantages"
-        return super()._policy_diagnostics() | self._weight_metrics(advantages)
+        factor = self.advantage_normalization_factor if self.advantage_normalization else 1.0
+        return super()._policy_diagnostics() | self._weight_metrics(advantages, tl.Scale(factor))
 
 
 @settings

@@ -7,7 +7,7 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -15,14 +15,15 @@ import numpy as np
 
 from trax_rl_ext import distributions, engine, shapes, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
+from trax_rl_ext.engine.previews import preview_fields
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.stored_policy import describe_policy
-from trax_rl_ext.trainers import compile_cache, epochs, hooks
+from trax_rl_ext.trainers import compile_cache, epochs, hooks, starting
 from trax_rl_ext.trainers.binding import Binder
 from trax_rl_ext.trainers.cohort import Member, train_together
 from trax_rl_ext.trainers.footprint import Need, Sizes, refuse_too_much
@@ -35,7 +36,7 @@ from trax_rl_ext.trainers.standing import Standing
 from trax_rl_ext.trainers.terms import Extras, Terms
 from trax_rl_ext.trainers.valuation import Valuation
 
-_NO_SETTINGS = ("task", "output_dir", "allow_changes", "seed")
+_NO_SETTINGS = ("task", "output_dir", "allow_changes", "init_from", "seed")
 
 _logger = logging.getLogger(__name__)
 
@@ -45,12 +46,18 @@ class Trainer(abc.ABC):
     """Networks, a buffer and updates over one state. Making one checks it and writes nothing."""
 
     _action_needs: ClassVar[str]
+    _aliases: ClassVar[Mapping[str, str]] = {}
+    """Other names of settings."""
+    _config_imports: ClassVar[tuple[str, ...]] = ()
+    """The modules that its `config.gin` must import."""
 
     task: RLTask = dataclasses.field(kw_only=False)
     output_dir: str | os.PathLike[str] | None = None
     """The run folder, which is resumed if it holds a run. With None, nothing is written."""
     allow_changes: Flag = False
     """Whether to resume a run that had other settings, instead of refusing."""
+    init_from: str | os.PathLike[str] | None = None
+    """Another run's folder, whose weights a new run starts from. That folder is only read."""
     seed: Seed = 0
     n_interactions_per_epoch: Size | None = None
     """Steps to collect in an epoch, over all environments. Episodes go on across epochs."""
@@ -69,11 +76,12 @@ class Trainer(abc.ABC):
         if not isinstance(self.task, RLTask):
             raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
         compile_cache.enable()
-        hooks.refuse_idle_overrides(self)
+        self.init_from = self.init_from and os.fspath(self.init_from)
+        hooks.refuse_idle_overrides(type(self))
         self._refuse_other_actions()
         self._epoch_shape = self._settle_epoch_shape()
         self._policy_dist = self._make_distribution()
-        self._binder = Binder(self.task, self.normalize_observations)
+        self._binder = self._make_binder()
         self._terms = Terms(self._binder.paths, self.extra_losses, self.extra_metrics)
         self._learner = self._declare()
         self._terms.check_all_joined()
@@ -84,16 +92,20 @@ class Trainer(abc.ABC):
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
         self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
         self._driver = self._make_driver(placement)
-        if self.output_dir is not None:
-            self._run  # noqa: B018  # A folder that cannot be resumed is refused here.
+        if self.output_dir is not None or self.init_from is not None:
+            self._run  # noqa: B018  # A folder that cannot be used is refused here.
 
     @functools.cached_property
     def _run(self) -> Run:
         """Made when it is first needed, so that a trainer can be checked without any compiling."""
         standing = Standing(self._driver.placement, self._driver.init(self.seed))
+        keeper = self._make_keeper(standing)
+        if self.init_from is not None and not standing.n_epochs:
+            state = standing.placement.gather(standing.state)
+            state = starting.started_from(str(self.init_from), self._learner, state)
+            standing.state = standing.placement.put(state)
         score = self._score if self.n_eval_episodes else None
-        n_warmup = self._learner.n_warmup_interactions
-        return Run(self._driver, standing, self._make_keeper(standing), score, n_warmup)
+        return Run(self._driver, standing, keeper, score, self._learner.n_warmup_interactions)
 
     @property
     def _standing(self) -> Standing:
@@ -274,6 +286,17 @@ class Trainer(abc.ABC):
         """Returns the unit of the critic's values."""
         return 1.0
 
+    def _preview(self, update_name: str) -> Iterator[engine.Fields]:
+        """Yields the fields of real batches of an update, without any effect on training."""
+        update = self._update_named(update_name)
+        return preview_fields(self._driver, self._learner, update, self._standing.state)
+
+    def _update_named(self, name: str) -> engine.Update:
+        return next(update for update in self._learner.updates if update.name == name)
+
+    def _make_binder(self) -> Binder:
+        return Binder(self.task, self.normalize_observations)
+
     def _make_driver(self, placement: engine.Placement) -> engine.Driver:
         parts, env = (self.task, self._learner, self._epoch_shape, placement), self.task.jax_env
         return engine.HostDriver(*parts) if env is None else engine.CompiledDriver(*parts, env)
@@ -338,6 +361,12 @@ class Trainer(abc.ABC):
     def _make_keeper(self, standing: Standing) -> Keeper | None:
         if self.output_dir is None:
             return None
+        if foreign := starting.foreign_format(os.fspath(self.output_dir)):
+            raise RunFolderError(
+                f"{self.output_dir} was written by {foreign.package}, and is never changed. To go "
+                f"on from its weights, give a new output_dir and set init_from = "
+                f"{os.fspath(self.output_dir)!r} (in gin: train_rl.init_from)."
+            )
         subject = Subject(
             identity=self._identity(),
             config=self._config,
@@ -361,17 +390,17 @@ class Trainer(abc.ABC):
         declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))
         names = [field.name for field in dataclasses.fields(self) if field.init]
         own = {k: getattr(self, k) for k in names if k not in _NO_SETTINGS}
-        in_force: dict[Any, Any] = {
-            "train_rl": {"trainer": type(self)},
-            RLTask: self.task.settings,
-            declaring: own,
-        }
+        in_force = self.task.in_force() | {declaring: own}
+        in_force["train_rl"] = {"trainer": type(self), "init_from": self.init_from} | dict(
+            in_force.get("train_rl", {})
+        )
         continuous = getattr(self._policy_dist, "continuous", self._policy_dist)
         if "policy_distribution" in own and type(continuous) is distributions.Gaussian:
             in_force[distributions.Gaussian] = continuous.options
         # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
         subclasses = [cls for cls in type(self).__mro__ if declaring in cls.__mro__[1:]]
-        return RunConfig(in_force, {f"{cls.__name__}.{k}" for cls in subclasses for k in own})
+        shadows = {f"{cls.__name__}.{k}" for cls in subclasses for k in own}
+        return RunConfig(in_force, shadows, self._config_imports)
 
 
 def _shipped(base: type) -> list[Any]:

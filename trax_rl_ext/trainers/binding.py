@@ -12,21 +12,34 @@ from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
+from trax_rl_ext.layers.lookback import lookbacks
+from trax_rl_ext.models.atari import ScalePixels
 from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.q_critics import NoActions, QCritic
 
 
 class Binder:
-    """Makes networks that share the layers they have in common. Each begins with an encoder."""
+    """Makes networks that share the layers they have in common. Each begins with an encoder.
 
-    def __init__(self, task: RLTask, normalize_observations: bool) -> None:
+    A `horizon` becomes that of every layer which looks back.
+    """
+
+    def __init__(
+        self,
+        task: RLTask,
+        normalize_observations: bool,
+        scale_pixels: bool = True,
+        horizon: int | None = None,
+    ) -> None:
         self.paths = tl.Paths()
         self.has_memory = False
         """Whether any network so far keeps something from step to step."""
         self._task = task
         self._normalizes = normalize_observations
-        self._encoders: dict[bool, tl.Layer] = {}
+        self._scales_pixels = scale_pixels
+        self._horizon = horizon
+        self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
 
     def network(
         self,
@@ -77,11 +90,12 @@ class Binder:
 
     def _encoder(self, model: tl.Layer) -> tl.Layer:
         keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
-        if keep_integers not in self._encoders:
-            self._encoders[keep_integers] = models.ObservationEncoder(
-                self._task.observed_space, keep_integers, self._normalizes
+        scales = self._scales_pixels and not any(isinstance(x, ScalePixels) for x in model.walk())
+        if (keep_integers, scales) not in self._encoders:
+            self._encoders[keep_integers, scales] = models.ObservationEncoder(
+                self._task.observed_space, keep_integers, self._normalizes, scales
             )
-        return self._encoders[keep_integers]
+        return self._encoders[keep_integers, scales]
 
     def _try(self, network: tl.Network, *more: Array) -> tuple[Any, Any]:
         """Returns a new network's (outputs, memory) on zeros, for B = 3 and T = 2."""
@@ -106,6 +120,8 @@ class Binder:
             ) from error
 
     def _check(self, setting: str, network: tl.Network, widths: Sequence[int]) -> None:
+        for layer in lookbacks(network.layer):
+            layer.horizon = self._horizon or layer.horizon
         given, memory = jax.eval_shape(lambda: self._try(network))
         if [output.shape for output in as_stack(given)] != [(3, 2, width) for width in widths]:
             wanted = " and ".join(f"[B, T, {width}]" for width in widths)

@@ -37,9 +37,10 @@ class BufferedTrainer(Trainer):
         return super()._identity() | {"sequence_length": self._buffer.length}
 
     def _needs(self, sizes: Sizes) -> list[Need]:
+        n_slots = self._buffer.n_slots * self._epoch_shape.n_envs
         return [
             *super()._needs(sizes),
-            Need("buffer_size", self.buffer_size, sizes.observation + _BYTES_BESIDE_OBSERVATION),
+            Need("buffer_size", n_slots, sizes.observation + _BYTES_BESIDE_OBSERVATION),
             *of_batches(self, sizes, length=1, n_in_all=self._batch_size(None)),
         ]
 

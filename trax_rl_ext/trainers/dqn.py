@@ -16,7 +16,7 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.network import Result
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers import fields
+from trax_rl_ext.trainers import fields, value_terms
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.replay import ReplayTrainer
 from trax_rl_ext.trainers.settings import ScheduleSource, make_schedule, settings
@@ -47,6 +47,8 @@ class DQNTrainer(ReplayTrainer):
     inverse_temperature: ScheduleSource | float = None
     """β or its schedule, to explore by softmax(β·Q) instead."""
 
+    scale_value_targets: Flag = False
+    """Whether the heads' last layers predict (1 − γ)·Q, and errors are measured in those units."""
     td_error: LayerSource = losses.HuberError
     updates_per_step: Positive = 0.25
     ensemble_size: Size = 1
@@ -65,14 +67,15 @@ class DQNTrainer(ReplayTrainer):
     def _declare(self) -> engine.Learner:
         error = models.build_layer("td_error", self.td_error)
         has_variance = error.n_in == 2
+        if self.scale_value_targets:
+            error = tl.Serial(tl.Scale(1 / self._value_scale), error, name=error.name)
         heads = models.QHeads(
-            [self._head(self.dueling) for _ in range(self.ensemble_size)],
+            [self._scaled(self._head(self.dueling)) for _ in range(self.ensemble_size)],
             [self._head(dueling=False) for _ in range(self.ensemble_size * has_variance)],
         )
         explore, schedule = self._exploration()
-        body = models.build_layer("value_body", self.value_body)
         self._network = network = self._binder.policy(
-            "value_body", body, self._policy_dist, heads=[heads], exploration=[explore]
+            "value_body", self._body(), self._policy_dist, heads=[heads], exploration=[explore]
         )
         derivations = {
             **fields.body_fields(network),
@@ -84,7 +87,22 @@ class DQNTrainer(ReplayTrainer):
                 f.result_of(network), f["raw_actions"], "log_variances"
             )
         update = self._value_update(["policy", "value"], [network], [network], error, derivations)
-        return self._learner_of([network], [update], {self._binder.paths[explore]: schedule})
+        schedules = {self._binder.paths[explore]: lambda state: schedule(self._clock(state))}
+        return self._learner_of([network], [update], schedules)
+
+    def _clock(self, state: engine.TrainState) -> Array:
+        """Returns the step that the schedule of exploration is at."""
+        return state.n_interactions
+
+    @property
+    def _value_scale(self) -> float:
+        return value_terms.scale(self.scale_value_targets, self.task.gamma)
+
+    def _scaled(self, head: tl.Layer) -> tl.Layer:
+        return tl.Serial(head, tl.Scale(self._value_scale)) if self.scale_value_targets else head
+
+    def _body(self) -> tl.Layer:
+        return models.build_layer("value_body", self.value_body)
 
     def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
         return _at(fields.result_of(self._network), fields["raw_actions"])

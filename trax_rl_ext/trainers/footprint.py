@@ -64,7 +64,7 @@ def of_batches(trainer: Any, sizes: Sizes, length: int, n_in_all: int) -> list[N
             batches.append(
                 Need(name, n_rows * length or n_in_all, sizes.observation + sizes.activations)
             )
-            plans.append(Need(steps, n_rows * (getattr(trainer, steps) or 0), 4))
+            plans.append(Need(steps, n_rows * (getattr(trainer, steps, None) or 0), 4))
     return [max(needs, key=lambda need: need.n_held) for needs in (batches, plans)]
 
 

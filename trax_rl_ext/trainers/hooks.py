@@ -1,6 +1,6 @@
 """Trax's subclass hooks: reading them, and the batch that `policy_inputs` receives."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from trax_rl_ext import layers as tl
@@ -84,15 +84,16 @@ def metrics_hook(trainer: Any, hook: str) -> dict[str, tl.Layer]:
     return dict(layers)
 
 
-def refuse_idle_overrides(trainer: Any) -> None:
+def refuse_idle_overrides(cls: type, more_names: Collection[str] = ()) -> None:
     """Raises `UsageError` if a subclass overrides a method of Trax's that is never called here."""
-    shipped = next(c for c in type(trainer).__mro__ if c.__module__.startswith(f"{__package__}."))
+    shipped = next(c for c in cls.__mro__ if c.__module__.startswith("trax_rl_ext."))
     offered = [hook for hook in _HOOKS if getattr(shipped, hook, None) is not None]
-    for name in (*_HOOKS, *_LOOP_METHODS):
-        if getattr(type(trainer), name, None) is not None and name not in offered:
+    for name in (*_HOOKS, *_LOOP_METHODS, *more_names):
+        own = getattr(cls, name, None)
+        if own is not getattr(shipped, name, None) and name not in offered:
             advice = f"Override {' or '.join(offered)}, or pass" if offered else "Pass"
             raise UsageError(
-                f"{label(trainer, name)} would have no effect, since {shipped.__name__} never "
+                f"{cls.__name__}.{name} would have no effect, since {shipped.__name__} never "
                 f"calls it. {advice} extra_losses."
             )
 

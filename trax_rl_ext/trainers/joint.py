@@ -90,29 +90,37 @@ class ActorCriticJointTrainer(CriticTrainer):
         )
         return self._learner_of([network], [update])
 
-    def _objective(self, network: tl.Network) -> engine.Objective:
-        def stack(fields: engine.Fields) -> tuple[Array, ...]:
-            return tuple(
-                fields[name][..., None] if name in _WITH_LAST_AXIS else fields[name]
-                for name in (*self._joint_stack, "old_values")
-            )
+    def _stack(self, fields: engine.Fields) -> tuple[Array, ...]:
+        return tuple(
+            fields[name][..., None] if name in _WITH_LAST_AXIS else fields[name]
+            for name in (*self._joint_stack, "old_values")
+        )
 
+    def _objective(self, network: tl.Network) -> engine.Objective:
         label, layer = hooks.label(self, "joint_loss"), hooks.layer_hook(self, "joint_loss")
         metrics = {
             "value_loss": self._value_loss(),
             "advantage_mean": Reading(["advantages", "mask"], losses.AdvantageMean()),
             "advantage_std": Reading(["advantages", "mask"], losses.AdvantageStd()),
         }
+        on_stack = {
+            tag: self._terms.by_position(tag, hooks.label(self, tag), metric, self._stack)
+            for tag, metric in self._metrics_on_stack().items()
+        }
         return self._terms.objective(
             ["policy", "value"],
-            {"joint_loss": self._terms.by_position("joint_loss", label, layer, stack)},
-            metrics | self._value_diagnostics() | self._policy_diagnostics(),
+            {"joint_loss": self._terms.by_position("joint_loss", label, layer, self._stack)},
+            metrics | self._value_diagnostics() | self._policy_diagnostics() | on_stack,
             {
                 **self._derivations(network, trained=network),
                 **self._live_values(),
                 "advantages": lambda f: f["returns"] - jax.lax.stop_gradient(f["values"]),
             },
         )
+
+    def _metrics_on_stack(self) -> dict[str, tl.Layer]:
+        """Returns metrics on the stack of `joint_loss`, which replace any others of their tags."""
+        return {}
 
     @property
     def _advantages_in_loss(self) -> str:

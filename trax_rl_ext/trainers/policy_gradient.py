@@ -31,7 +31,7 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
     """Slices in a batch; None means all of them."""
     train_steps_per_epoch: Count = 1
     evals_per_epoch: Count = 1
-    eval_steps: Size = 1
+    n_eval_batches: Size = 1
 
     @property
     def policy_loss_given_log_probs(self) -> tl.Layer:
@@ -60,6 +60,6 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
             gradient_step("policy", "", self.optimizer, self.lr_schedule),
             self.train_steps_per_epoch,
             self.evals_per_epoch,
-            self.eval_steps,
+            self.n_eval_batches,
         )
         return self._learner_of([network], [update])

@@ -7,7 +7,7 @@ import jax
 from trax_rl_ext import engine, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
-from trax_rl_ext.checks import Flag, NonNegative
+from trax_rl_ext.checks import Flag, NonNegative, Positive
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import MissingHookError, UsageError
 from trax_rl_ext.shapes import Array
@@ -84,6 +84,8 @@ class AdvantageBasedPolicyTrainer(SeparatePolicyTrainer):
 
     advantage_normalization: Flag = True
     """Whether the loss gets advantages that are normalised within each batch."""
+    advantage_normalization_factor: Positive = 1.0
+    """Multiplies them afterwards."""
     entropy_coeff: NonNegative = 0.0
     """The weight of the entropy bonus."""
 
@@ -97,6 +99,8 @@ class AdvantageBasedPolicyTrainer(SeparatePolicyTrainer):
     @property
     def policy_loss(self) -> tl.Layer:
         normalize = losses.NormalizeAdvantages(self.advantage_normalization_epsilon)
+        if self.advantage_normalization_factor != 1:
+            normalize = tl.Serial(normalize, tl.Scale(self.advantage_normalization_factor))
         return losses.PolicyLoss(
             self._policy_dist,
             hooks.layer_hook(self, "policy_loss_given_log_probs", n_in=4),

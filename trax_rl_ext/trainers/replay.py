@@ -3,7 +3,7 @@
 import abc
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction as Ratio
 
 import jax
@@ -15,7 +15,6 @@ from trax_rl_ext.checks import Count, Fraction, Positive, Size
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.td import Reduction
-from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import epochs
@@ -150,7 +149,7 @@ class ReplayTrainer(BufferedTrainer):
         self,
         networks: Sequence[tl.Network],
         updates: Sequence[engine.Update],
-        schedules: Mapping[str, Schedule] | None = None,
+        schedules: Mapping[str, Callable[[engine.TrainState], Array]] | None = None,
     ) -> engine.Learner:
         """Returns the algorithm in which the first network acts."""
         return engine.Learner(

@@ -129,5 +129,6 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
             lambda x, mask: (x, jnp.broadcast_to(mask[..., None], x.shape)),
             n_out=2,
         )
-        weights = self._weight_metrics(f"{prefix}sampled_advantages", for_each_sample)
+        scale = tl.Scale(self.advantage_normalization_factor if prefix else 1.0)
+        weights = self._weight_metrics(f"{prefix}sampled_advantages", for_each_sample, scale)
         return super()._policy_diagnostics() | weights

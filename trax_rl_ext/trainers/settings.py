@@ -36,20 +36,23 @@ def settings(cls: _Class) -> _Class:
     dataclasses.dataclass(kw_only=True, eq=False, repr=False)(cls)
     generated = cls.__init__  # type: ignore[misc]
     annotations = {field.name: field.type for field in dataclasses.fields(cls) if field.init}
+    by_position = [x.name for x in dataclasses.fields(cls) if x.init and not x.kw_only]
 
     @functools.wraps(generated)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         owner = type(self).__name__
         classes = type(self).__mro__
+        if len(args) > len(by_position):
+            raise UsageError(f"{owner} takes only {' and '.join(by_position)} without a name.")
+        kwargs = {self._aliases.get(k, k): v for k, v in kwargs.items()}
+        kwargs |= zip(by_position, args, strict=False)
         for holder in (self, *classes[: classes.index(cls) + 1]):
             kwargs = {k: v for k, v in vars(holder).items() if k in annotations} | kwargs
-        if args:
-            kwargs.pop("task", None)
         for name, value in kwargs.items():
             if name not in annotations:
                 raise UsageError(f"{owner} has no setting {name!r}.{suggestion(name, annotations)}")
             kwargs[name] = check(f"{owner}.{name}", value, annotations[name])
-        generated(self, *args, **kwargs)
+        generated(self, **kwargs)
 
     __init__.__signature__ = inspect.signature(generated)  # type: ignore[attr-defined]  # for gin
     cls.__init__ = __init__  # type: ignore[misc]
@@ -64,7 +67,7 @@ def gradient_step(
     shared_paths: frozenset[str] = frozenset(),
 ) -> GradientStep:
     """Returns the rule that the settings `{prefix}optimizer` and `{prefix}lr_schedule` describe."""
-    made = optimizer() if _takes_nothing(optimizer) else optimizer  # type: ignore[operator]
+    made = optimizer() if takes_nothing(optimizer) else optimizer  # type: ignore[operator]
     if not isinstance(made, Optimizer):
         raise UsageError(
             f"{prefix}optimizer must be one from trax_rl_ext.optimizers, such as Adam (in gin: "
@@ -86,7 +89,7 @@ def gradient_step(
 
 def make_schedule(setting: str, source: Any, advice: str) -> lr_schedules.Schedule:
     """Returns the schedule that a setting is or makes, after checking that it can be traced."""
-    schedule = source() if _takes_nothing(source) else source
+    schedule = source() if takes_nothing(source) else source
     if not callable(schedule):
         raise UsageError(
             f"{setting} must be a schedule such as lr_schedules.constant(1e-3), but gives "
@@ -99,7 +102,7 @@ def make_schedule(setting: str, source: Any, advice: str) -> lr_schedules.Schedu
     return schedule
 
 
-def _takes_nothing(function: Any) -> bool:
+def takes_nothing(function: Any) -> bool:
     """Whether `function` is to be called without arguments; gin supplies any that it has."""
     if not callable(function):
         return False

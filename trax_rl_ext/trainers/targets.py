@@ -14,11 +14,15 @@ from trax_rl_ext.buffers import cut_into_windows, join_windows
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.layers.diagnostics import explain
+from trax_rl_ext.layers.network import Result
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers.fields import stored_fields
 from trax_rl_ext.trainers.hooks import EnvInfo, TimeStepBatch
 from trax_rl_ext.trainers.q_critics import Runner, runner
 from trax_rl_ext.trajectory import Trajectory
+
+MOST_WORK_AT_ONCE = 2**33
+"""Steps times weights. For Atari's usual network that is 5,000 frames, and about 1 GB."""
 
 
 class Critic(Protocol):
@@ -64,9 +68,38 @@ class StateCritic:
 
 
 def replaying(variables: tl.Variables, rows: Trajectory) -> Runner:
-    """Returns the runner on these rows, from the memory at their first step."""
-    first = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], rows.memory))
-    return runner(first, rows.observations, rows.steps)
+    """Returns the runner on these rows, from the memory at their first step. It gives only outputs.
+
+    Rows that are too much work to hold all their activations run in parts, and parts that are only
+    padding, as in a buffer that is not yet full, are skipped.
+    """
+
+    def run(network: tl.Network, *more: Array) -> Result:
+        def outputs(inputs: Tree) -> Tree:
+            memory, observations, steps, more = inputs
+            result = runner(variables._replace(memory=memory), observations, steps)(network, *more)
+            return result.outputs
+
+        def unless_padding(part: Tree) -> Tree:
+            zeros = shapes.zeros(jax.eval_shape(outputs, part))
+            return jax.lax.cond(part[2].mask.any(), outputs, lambda part: zeros, part)
+
+        inputs = jax.tree.map(lambda x: x[:, 0], rows.memory), rows.observations, rows.steps, more
+        if (n_parts := _n_parts(network, variables, rows)) == 1:
+            return Result(outputs(inputs), variables, {})
+        parts = jax.tree.map(lambda x: x.reshape(n_parts, -1, *x.shape[1:]), inputs)
+        stacked = jax.lax.map(unless_padding, parts)
+        return Result(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), stacked), variables, {})
+
+    return run
+
+
+def _n_parts(network: tl.Network, variables: tl.Variables, rows: Trajectory) -> int:
+    weights = [array for path, array in variables.weights.items() if path in network.paths]
+    work = rows.mask.size * sum(array.size for array in jax.tree.leaves(weights))
+    n_rows = len(rows.mask)
+    divisors = (n for n in range(1, n_rows) if n_rows % n == 0 and work <= n * MOST_WORK_AT_ONCE)
+    return next(divisors, n_rows)
 
 
 def successor_values(

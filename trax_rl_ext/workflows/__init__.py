@@ -1,7 +1,15 @@
 """What the commands do, as functions that a notebook can call too."""
 
 from trax_rl_ext.workflows.configs import load_config, shipped_configs
+from trax_rl_ext.workflows.evaluation import evaluate_run
 from trax_rl_ext.workflows.experiments import train_seeds
 from trax_rl_ext.workflows.train import check_config, train_rl
 
-__all__ = ["check_config", "load_config", "shipped_configs", "train_rl", "train_seeds"]
+__all__ = [
+    "check_config",
+    "evaluate_run",
+    "load_config",
+    "shipped_configs",
+    "train_rl",
+    "train_seeds",
+]

@@ -1,17 +1,19 @@
 """Finds and reads gin files."""
 
 import contextlib
+import copy
 import inspect
 import re
 import sys
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import gin
 
 from trax_rl_ext.errors import UsageError, suggestion
-from trax_rl_ext.workflows import strictness
+from trax_rl_ext.workflows import dialects, strictness
 from trax_rl_ext.workflows.reading import Reader, statements_in
 
 _PACKAGE = Path(__file__).parent.parent
@@ -41,15 +43,41 @@ def load_config(config_files: Sequence[str | Path] = (), bindings: Sequence[str]
             sys.path.append(str(folder))
     strictness.remember([])
     reader = Reader([Path(), *(path.parent for path in paths), _SHIPPED])
+    texts = {f"include {str(path)!r}": str(path) for path in paths}
+    sources = [(binding, f"--config={binding!r}") for binding in bindings]
+    modules: set[str] = set()
+    for text, source in [*texts.items(), *sources]:
+        with blamed_on(source):
+            modules |= reader.imports_in(text)
+    if dialect := dialects.dialect_of(modules):
+        translator = dialect()
+        reader.translate = translator.translate
     with reader.installed():
         for path in paths:
             with blamed_on(str(path)):
                 gin.parse_config_file(str(path))
-        for binding in bindings:
-            with blamed_on(source := f"--config={binding!r}"):
-                gin.parse_config(binding)
-                reader.statements += statements_in(binding, source)
+        for binding, source in sources:
+            with blamed_on(source):
+                gin.parse_config(text := reader.translate(binding, source))
+                reader.statements += statements_in(text, source)
     strictness.remember(reader.statements)
+    if dialect:
+        translator.finish()
+
+
+def translated(binding: str) -> str:
+    """Returns a binding in this package's names, if the configuration was written in others."""
+    if (dialect := dialects.dialect_in_force()) is None:
+        return binding
+    with blamed_on(source := repr(binding)):
+        return dialect().translate(binding, source) or binding
+
+
+def bound(key: str) -> Any:
+    """Returns the value that gin has for a key, or None."""
+    owner, _, parameter = key.rpartition(".")
+    raw = gin.get_bindings(owner, resolve_references=False).get(parameter)
+    return copy.deepcopy(raw)  # That is how gin resolves a reference.
 
 
 @contextlib.contextmanager

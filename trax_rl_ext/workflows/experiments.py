@@ -44,7 +44,8 @@ def train_seeds(
     check("--seed", first_seed, Seed)
     check("--n_seeds", n_seeds, Size)
     seeds = range(first_seed, check("The last seed", first_seed + n_seeds - 1, Seed) + 1)
-    choices = sweeps.choices([sweep] if isinstance(sweep, str) else sweep, n_seeds)
+    bindings = [sweep] if isinstance(sweep, str) else sweep
+    choices = sweeps.choices(list(map(configs.translated, bindings)), n_seeds)
     root = None if output_dir is None else os.fspath(output_dir).rstrip("/") or "/"
     folders = [below(root, choice.folder) for choice in choices]
     if sweep:

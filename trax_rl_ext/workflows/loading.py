@@ -8,6 +8,7 @@ from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.stored_policy import StoredPolicy
 from trax_rl_ext.trainers.maml import storage
+from trax_rl_ext.trainers.starting import foreign_format
 from trax_rl_ext.trainers.terms import Extras
 
 
@@ -33,6 +34,11 @@ def load_policy(
         extra_losses: the same, if it has losses under `inner/`.
         low_level: the same, if its low-level policy has layers of your own.
     """
+    if foreign := foreign_format(str(output_dir)):
+        raise UsageError(
+            f"{output_dir} was written by {foreign.package}, which stores no description of the "
+            "model. Make the trainer that it had, with init_from=output_dir, and call to_policy()."
+        )
     stored = StoredPolicy.read(output_dir, best)
     if storage.is_meta_trained(stored):
         return storage.rebuild(stored, model, distribution, value_model, extra_losses, low_level)

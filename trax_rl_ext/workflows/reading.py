@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,10 +43,15 @@ class _Mentions(config_parser.ParserDelegate):
         return Mention("%", name)
 
 
+def parse(text: str | io.StringIO) -> Iterator[Any]:
+    """Yields gin's statements of all kinds, with a `Mention` for each name in a value."""
+    return iter(config_parser.ConfigParser(text, _Mentions()))
+
+
 def statements_in(text: str, source: str) -> list[Statement]:
     """Returns those of one text, without any that it includes. It binds and imports nothing."""
     statements = []
-    for found in config_parser.ConfigParser(text, _Mentions()):
+    for found in parse(text):
         if isinstance(found, config_parser.BindingStatement):
             values = jax.tree.leaves(found.value, is_leaf=lambda x: isinstance(x, Mention))
             statements.append(
@@ -61,7 +66,7 @@ def statements_in(text: str, source: str) -> list[Statement]:
 
 def parse_binding(text: str) -> tuple[str, Any]:
     """Returns the key and the value of one binding. The value's `repr` is in gin's language."""
-    found = list(config_parser.ConfigParser(text, _Mentions()))
+    found = list(parse(text))
     if len(found) != 1 or not isinstance(found[0], config_parser.BindingStatement):
         raise SyntaxError("it must be one binding.")
     return _key(found[0]), found[0].value
@@ -77,15 +82,30 @@ class Reader:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self.statements: list[Statement] = []
+        self.translate: Callable[[str, str], str] = lambda text, source: text
         self._folders = folders
         self._open_files: list[Path] = []
         self._n_files = self._n_characters = 0
+
+    def imports_in(self, text: str) -> set[str]:
+        """Returns the modules that a text and all that it includes import. It imports none."""
+        return Reader(self._folders)._imports_in(io.StringIO(text))
+
+    def _imports_in(self, text: io.StringIO) -> set[str]:
+        modules = set()
+        for found in parse(text):
+            if isinstance(found, config_parser.ImportStatement):
+                modules.add(found.module)
+            elif isinstance(found, config_parser.IncludeStatement) and self._find(found.filename):
+                with self.opened(found.filename) as included:
+                    modules |= self._imports_in(included)
+        return modules
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Lets gin read through this, before its own readers."""
         readers = gin.config._FILE_READERS  # Gin can add one only at the end, and not remove it.
-        readers.insert(0, own := (self._opened, self._find))
+        readers.insert(0, own := (self.opened, self._find))
         try:
             yield
         finally:
@@ -97,7 +117,7 @@ class Reader:
         return next((path for path in paths if path.is_file()), None)
 
     @contextlib.contextmanager
-    def _opened(self, name: str) -> Iterator[io.StringIO]:
+    def opened(self, name: str) -> Iterator[io.StringIO]:
         path = self._find(name) or Path(name)
         if any(path.samefile(other) for other in self._open_files):
             cycle = " includes ".join(other.name for other in [*self._open_files, path])
@@ -113,11 +133,11 @@ class Reader:
                 f"With {path}, the config is past the limit of {MOST_CHARACTERS:,} characters in "
                 f"{MOST_FILES} files. Keep large data in a module that the config imports."
             )
-        named = io.StringIO(text)
+        named = io.StringIO(text := self.translate(text, source := f"{path}, line {{line}}"))
         named.name = str(path)  # For gin's messages.
         self._open_files.append(path)
         try:
             yield named
         finally:
             self._open_files.pop()
-        self.statements += statements_in(text, f"{path}, line {{line}}")
+        self.statements += statements_in(text, source)

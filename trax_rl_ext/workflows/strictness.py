@@ -1,5 +1,6 @@
 """Finds the mistakes that gin accepts in silence: misspelt macros and scopes, and idle bindings."""
 
+import collections
 import graphlib
 import logging
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ import gin
 
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.records.config_text import is_shipped
+from trax_rl_ext.workflows.dialects import dialect_in_force
 from trax_rl_ext.workflows.reading import Statement, statements_in
 
 _logger = logging.getLogger(__name__)
@@ -25,16 +27,20 @@ def remembered() -> list[Statement]:
 
 
 def check_macros() -> None:
-    """Raises `UsageError` for a macro that has no value, contains itself, or is never named."""
+    """Raises `UsageError` for a macro that has no value, contains itself, or is never named.
+
+    Another library's files may leave macros unused, and undefined where nothing reads them.
+    """
     bound = _in(gin.config_str())
     macros = {x.key: _named("%", [x]) for x in bound if "." not in x.key}
     named = _named("%", [*bound, *_read])
-    for statement in bound:
+    is_strict = dialect_in_force() is None
+    for statement in bound if is_strict else ():
         for name in _named("%", [statement]) - macros.keys():
             if not gin.config._CONSTANTS.matching_selectors(name):
                 advice = suggestion(name, macros) or f" Bind it: {name} = ..."
                 raise _mistake(statement.key, f"The macro %{name} has no value.{advice}")
-    for name in sorted(macros.keys() - named):
+    for name in sorted(macros.keys() - named) if is_strict else ():
         parameters = [x.key for x in bound if x.key.endswith(f".{name}")]
         advice = suggestion(name, named) or (
             f" Remove it, or write the owner too, as in {(parameters or ['RLTask.gamma'])[0]}."
@@ -59,7 +65,7 @@ def check_scopes() -> list[str]:
     # A binding also shows up under the longer scope of each call that used it.
     used |= {tail for key in used for tail in _in_outer_scopes(key)}
     idle = [x.key for x in bound if x.key not in used]
-    for key in (key for key in idle if "." in key):
+    for key in (key for key in idle if "." in key and dialect_in_force() is None):
         *scopes, owner = key.rpartition(".")[0].split("/")
         for scope in scopes:
             if scope not in entered:
@@ -107,6 +113,16 @@ def warn_of_idle(keys: Sequence[str]) -> None:
     """Names bindings that are well spelt, but not for this run."""
     if keys := list(filter(is_read_at_once, keys)):
         named = [key + (f" ({place})" if (place := _place(key)) else "") for key in keys]
+        if dialect_in_force():  # Such a file often has whole sections for other trainers.
+            counts = collections.Counter(owners := [key.rpartition(".")[0] for key in keys])
+            wholly_idle = counts.keys() - {
+                x.rpartition(".")[0] for x in _keys(gin.operative_config_str())
+            }
+            brief = (
+                f"{owner}.*" if owner and owner in wholly_idle and counts[owner] > 3 else key
+                for owner, key in zip(owners, keys, strict=True)
+            )
+            named = list(dict.fromkeys(brief))
         _logger.warning("These bindings have no effect on this run: %s.", ", ".join(named))
 
 

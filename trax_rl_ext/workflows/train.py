@@ -25,12 +25,15 @@ def train_rl(
     report_every: int = Plan.report_every,
     eval_every: int | None = Plan.eval_every,
     checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
+    init_from: str | Path | None = None,
+    task: Callable[[], RLTask] | None = None,
     allow_changes: bool = False,
     dry_run: bool = False,
 ) -> Trainer:
     """Trains `trainer` on the configured `RLTask`, or resumes what is in `output_dir`.
 
-    With `dry_run` it only makes the trainer. The other arguments are the trainer's, and
+    `task` is a function to call instead of `RLTask`. With `dry_run` it only makes the trainer.
+    The other arguments are the trainer's, and
     those of `run_until`.
     """
     if trainer is None:
@@ -42,10 +45,11 @@ def train_rl(
     make = check("train_rl.trainer", trainer, Factory)
     strictness.check_macros()
     try:
-        task = RLTask()  # type: ignore[call-arg]  # Gin supplies the environment.
-        # A subclass with an __init__ of its own need not know this argument.
-        allowance = {"allow_changes": True} if allow_changes else {}
-        made = make(task, output_dir=output_dir, seed=seed, **allowance)
+        made_task = (task or RLTask)()  # type: ignore[call-arg]  # Gin supplies the environment.
+        # A subclass with an __init__ of its own need not know these arguments.
+        options = {"allow_changes": allow_changes, "init_from": init_from}
+        given = {name: value for name, value in options.items() if value}
+        made = make(made_task, output_dir=output_dir, seed=seed, **given)
     except (TypeError, RunFolderError):
         strictness.check_scopes()  # A misspelt one would explain a missing or changed value.
         raise
@@ -74,6 +78,8 @@ def configuration_errors() -> Iterator[None]:
             r"(?s)No values supplied .*?\['(\w+)'.*?configurable '(\w+)'", message
         ):
             parameter, owner = found.groups()
+            if owner == "macro" and (scope := re.search(r"in scope '([\w./]+)'", message)):
+                raise UsageError(f"The macro %{scope[1]} has no value. Bind it.") from error
             raise UsageError(
                 f"{owner}.{parameter} has no value. Bind it in gin. If you wrote @{owner}() where "
                 "a function is wanted, leave the brackets out."

@@ -22,7 +22,7 @@ from trax_rl_ext.trajectory import Trajectory
 LOSS_ADVANTAGES = "_loss_advantages"
 """The field with the advantages as the built-in policy losses get them."""
 _POLICY_STACK = ("dist_inputs", "raw_actions", LOSS_ADVANTAGES, "old_dist_inputs", "mask")
-_STEP_SIZES = {"log_prob": 0.5, "ratio": 0.5, "ppo": 0.1, "natural": 0.2}
+_STEP_SIZES = {"log_prob": 0.1, "ratio": 0.1, "ppo": 0.1, "natural": 0.2}
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)

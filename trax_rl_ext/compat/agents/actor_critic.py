@@ -1,0 +1,239 @@
+"""Trax's agents with a policy and a critic that are trained in turn."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
+
+from gymnasium.spaces import Discrete
+
+from trax_rl_ext import (
+    advantages,
+    distributions,
+    lr_schedules,
+    models,
+    optimizers,
+    trainers,
+)
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
+from trax_rl_ext.compat.agents.base import Agent, UpdateView
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.losses.sampling_awr import Aggregate
+from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers import hooks, targets
+from trax_rl_ext.trainers.sampled_critic import Normalization
+from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, settings
+
+_OF_Q = ("q_value_aggregate", "q_value_temperature", "q_value_n_samples", "q_value_normalization")
+
+
+@settings
+class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
+    """A subclass sets `on_policy` and defines `policy_loss`."""
+
+    _idle: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        _OF_Q, "this agent's critic is not a Q critic"
+    )
+    _never_called = (*Agent._never_called, "value_mean")
+    _has_q_critic: ClassVar[bool] = False
+
+    policy_distribution: Factory = distributions.create_distribution
+    policy_lr_schedule: ScheduleSource = lr_schedules.multifactor
+    policy_batch_size: Size | None = 64
+    policy_train_steps_per_epoch: Count = 500
+    value_lr_schedule: ScheduleSource = lr_schedules.multifactor
+    value_batch_size: Size | None = 64
+    value_train_steps_per_epoch: Count = 500
+    q_value: Flag = False
+    q_value_aggregate: Any = None
+    q_value_temperature: Any = None
+    q_value_n_samples: Any = None
+    q_value_normalization: Any = None
+    offline: Flag = False
+
+    def __post_init__(self) -> None:
+        owner = type(self).__name__
+        if self.q_value and not self._has_q_critic:
+            raise UsageError(
+                f"{owner}.q_value = True is not supported. SamplingAWR has a Q critic."
+            )
+        if self.offline:
+            raise UsageError(
+                f"{owner}.offline = True is not supported: Trax's trajectories do not load."
+            )
+        if not self.added_policy_slice_length and not self._estimates_from_returns:
+            self._notice(
+                "added_policy_slice_length",
+                "is 0, with which Trax's estimator sees no later step and gives zero advantages. "
+                "Here it sees all that were collected",
+            )
+        super().__post_init__()
+
+    def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+        """Yields (observations, actions, advantages, old_dist_inputs, mask)."""
+        return self._stream("policy", lambda fields: fields["_policy_stack"][1:])
+
+    def value_batches_stream(self) -> Iterator[tuple[Any, ...]]:
+        """Yields (observations, actions if the critic takes them, its targets, mask)."""
+        return self._stream(
+            "value",
+            lambda f: (
+                *[f["actions"]] * self._has_q_critic,
+                f["returns"][..., None] / self._value_scale,
+                f["mask"][..., None],
+            ),
+        )
+
+    @property
+    def _estimates_from_returns(self) -> bool:
+        return inspect.unwrap(self.advantage_estimator) is inspect.unwrap(advantages.monte_carlo)
+
+    @property
+    def _policy_trainer(self) -> UpdateView:
+        return self._view("policy")
+
+    @property
+    def _value_trainer(self) -> UpdateView:
+        return self._view("value")
+
+
+@settings
+class AdvantageBasedActorCriticAgent(ActorCriticAgent, trainers.AdvantageBasedActorCriticTrainer):
+    """A subclass sets `on_policy` and defines `policy_loss_given_log_probs`."""
+
+    @property
+    def policy_metrics(self) -> Mapping[str, tl.Layer]:
+        names = ("advantage_mean", "advantage_std")
+        return {name: hooks.layer_hook(self, name) for name in names}
+
+    @property
+    def advantage_mean(self) -> tl.Layer:
+        """On the stack of `policy_loss`."""
+        return super().policy_metrics["advantage_mean"]
+
+    @property
+    def advantage_std(self) -> tl.Layer:
+        """On the stack of `policy_loss`."""
+        return super().policy_metrics["advantage_std"]
+
+    def _preprocess_advantages(self, advantages: Array) -> Array:
+        """For a subclass's own `policy_loss`. It has no mask, so it needs slices of one step."""
+        if not self.advantage_normalization:
+            return advantages
+        epsilon, mask = self.advantage_normalization_epsilon, 1 + 0 * advantages
+        return self.advantage_normalization_factor * tl.masked_normalize(advantages, mask, epsilon)
+
+
+@settings
+class A2C(AdvantageBasedActorCriticAgent, trainers.A2CTrainer):
+    """`A2CTrainer`."""
+
+    entropy_coeff: NonNegative = dataclasses.field(default=0.01, kw_only=False)
+
+
+@settings
+class PPO(AdvantageBasedActorCriticAgent, trainers.PPOTrainer):
+    """`PPOTrainer`."""
+
+    epsilon: Positive = dataclasses.field(default=0.2, kw_only=False)
+    entropy_coeff: NonNegative = 0.01
+
+
+@settings
+class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
+    """`AWRTrainer`."""
+
+    beta: Positive = dataclasses.field(default=1.0, kw_only=False)
+
+
+@settings
+class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer):
+    """`SamplingAWRTrainer`."""
+
+    _idle: ClassVar[Mapping[str, str]] = {}
+    _has_q_critic = True
+
+    beta: Positive = dataclasses.field(default=1.0, kw_only=False)
+    q_value: Flag = True
+    q_value_aggregate: Aggregate = "logsumexp"
+    q_value_temperature: Positive = 1.0
+    q_value_n_samples: Size | None = None
+    q_value_normalization: Normalization = False
+
+    def __post_init__(self) -> None:
+        if self.q_value_n_samples is None:
+            self._notice(
+                "q_value_n_samples",
+                "is 1 by default in Trax, and one sample has no advantage. Here it lists discrete "
+                "actions, and draws 4 of any others",
+            )
+        super().__post_init__()
+
+    def _critic_model(
+        self, network: tl.Network, adapt: Callable[[LayerSource], LayerSource] = lambda x: x
+    ) -> tl.Layer:
+        def as_in_trax(source: Any) -> LayerSource:
+            space = self.task.action_space
+            is_function = callable(source) and not isinstance(source, tl.Layer)
+            takes_it = is_function and "is_discrete" in inspect.signature(source).parameters
+            if takes_it and isinstance(space, Discrete):
+                source = functools.partial(source, is_discrete=True, vocab_size=int(space.n))
+            return adapt(source)
+
+        return super()._critic_model(network, as_in_trax)
+
+
+@settings
+class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
+    """AWR on one `PolicyAndValue`, which the critic's steps and the policy's train in turn."""
+
+    _aliases: ClassVar[Mapping[str, str]] = {
+        **Agent._aliases,
+        "policy_n_steps_per_epoch": "policy_train_steps_per_epoch",
+        "value_n_steps_per_epoch": "value_train_steps_per_epoch",
+        "margin": "added_policy_slice_length",
+        "n_eval_batches": "policy_eval_steps",
+    }
+    _idle: ClassVar[Mapping[str, str]] = {
+        **ActorCriticAgent._idle,
+        "network_eval_at": "losses and metrics are measured once in an epoch",
+        "value_sync_at": "the critic's targets are computed anew once in an epoch",
+        **dict.fromkeys(["policy_model", "value_model"], "model_fn makes both"),
+        **dict.fromkeys(["policy_optimizer", "value_optimizer"], "optimizer is that of both"),
+        **dict.fromkeys(["policy_batch_size", "value_batch_size"], "batch_size is that of both"),
+    }
+
+    model_fn: LayerSource = dataclasses.field(default=models.MLPPolicyAndValue, kw_only=False)
+    optimizer: OptimizerSource = optimizers.Adam
+    batch_size: Size | None = 64
+    policy_train_steps_per_epoch: Count = 1000
+    value_train_steps_per_epoch: Count = 1000
+    advantage_estimator: Factory = advantages.monte_carlo
+    network_eval_at: Any = None
+    value_sync_at: Any = None
+    policy_model: Any = None
+    policy_optimizer: Any = None
+    value_optimizer: Any = None
+    policy_batch_size: Any = None
+    value_batch_size: Any = None
+
+    def _settings_in_effect(self) -> dict[str, Any]:
+        shared = ("optimizer", "batch_size")
+        for_each = {f"{x}_{k}": getattr(self, k) for x in ("policy", "value") for k in shared}
+        return super()._settings_in_effect() | for_each
+
+    def _policy_network(self) -> tl.Network:
+        model = models.build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
+        return self._binder.policy("model_fn", model, self._policy_dist, has_value=True)
+
+    def _make_critic(self, policy: tl.Network) -> targets.Critic:
+        return targets.StateCritic(policy, self._value_scale)
+
+    @property
+    def loop(self) -> UpdateView:
+        """Its `step` counts those of both updates."""
+        policy = self._policy_trainer
+        return policy._replace(step=policy.step + self._value_trainer.step)

@@ -1,0 +1,79 @@
+"""Convolutional bodies for frames [B, T, height, width, channels] of pixels from 0 to 255.
+
+They stack `n_frames` themselves. Set that to 1 where the environment does, which stores less.
+`mode` has no effect.
+"""
+
+from collections.abc import Sequence
+
+import gin
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Size, checked
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.initializers import Initializer
+from trax_rl_ext.recipes import shipped
+from trax_rl_ext.shapes import Array
+
+
+@shipped
+class ScalePixels(tl.Layer):
+    """Maps pixels to [0, 1]. A trainer leaves that to a model with this layer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, inputs: Array) -> Array:
+        return jnp.asarray(inputs, jnp.float32) / 255
+
+
+@gin.configurable
+@checked
+def AtariCnn(
+    n_frames: Size = 4,
+    hidden_sizes: Sequence[int] = (32, 32),
+    output_size: Size = 128,
+    mode: str = "train",
+) -> tl.Layer:
+    """Two 5×5 convolutions of stride 2 and a dense layer, all rectified."""
+    return _cnn("AtariCnn", n_frames, hidden_sizes, [(5, 2)] * 2, output_size, "SAME", None)
+
+
+@gin.configurable
+@checked
+def AtariCnnBody(
+    n_frames: Size = 4,
+    hidden_sizes: Sequence[int] = (32, 64, 64),
+    output_size: Size = 512,
+    mode: str = "train",
+    kernel_initializer: Initializer | None = None,
+    padding: str = "VALID",
+) -> tl.Layer:
+    """Three convolutions and a dense layer, all rectified (Mnih et al. 2015)."""
+    kernels = [(8, 4), (4, 2), (3, 1)]
+    return _cnn(
+        "AtariCnnBody", n_frames, hidden_sizes, kernels, output_size, padding, kernel_initializer
+    )
+
+
+def _cnn(
+    name: str,
+    n_frames: int,
+    widths: Sequence[int],
+    sides_and_strides: Sequence[tuple[int, int]],
+    output_size: int,
+    padding: str,
+    initializer: Initializer | None,
+) -> tl.Layer:
+    if len(widths) != len(sides_and_strides):
+        raise UsageError(
+            f"{name}.hidden_sizes must have {len(sides_and_strides)} numbers, one for each "
+            f"convolution, but is {widths!r}."
+        )
+    convolutions = [
+        [tl.Conv(width, (side, side), (stride, stride), padding, initializer), tl.Relu()]
+        for width, (side, stride) in zip(widths, sides_and_strides, strict=True)
+    ]
+    dense = [tl.Flatten(2), tl.Dense(output_size), tl.Relu()]
+    return tl.Serial(ScalePixels(), tl.FrameStack(n_frames), convolutions, dense, name=name)
