@@ -1,11 +1,11 @@
-"""The product whose gradient is written out for a CPU."""
+"""The products whose gradients are written out for a CPU."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from trax_rl_ext.layers.products import matmul
+from trax_rl_ext.layers.products import convolve, matmul
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (3, 2), (3, 3), (3, 4)])
@@ -23,3 +23,25 @@ def test_derivatives_of_every_mode_and_order_are_those_of_the_plain_product(shap
 
     for ours, plain in zip(derivatives(matmul), derivatives(jnp.dot), strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sides", "strides", "padding"),
+    [((5,), (2,), [(2, 0)]), ((5, 4), (2, 1), "SAME"), ((3, 4), (1, 2), "VALID")],
+)
+def test_so_are_those_of_a_convolution(sides, strides, padding):
+    random, spatial = np.random.default_rng(0), "HW"[: len(sides)]
+    sizes = [(2, *sides, 3), (*[2] * len(sides), 3, 2)]
+    operands = tuple(random.normal(size=size).astype(np.float32) for size in sizes)
+    layouts = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
+
+    def derivatives(function, *more):
+        def loss(operands):
+            return jnp.sin(function(*operands, strides, padding, *more)).sum()
+
+        ways = [jax.grad, jax.jacfwd, lambda f: jax.jacrev(jax.grad(f))]
+        return jax.tree.leaves(jax.jit(lambda: [way(loss)(operands) for way in ways])())
+
+    plain = derivatives(jax.lax.conv_general_dilated, None, None, layouts)
+    for ours, expected in zip(derivatives(convolve), plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4)

@@ -37,6 +37,7 @@ _OF_TASK = """initial_trajectories dm_suite random_starts time_limit timestep_to
     num_stacked_frames n_replay_epochs"""
 _MOVED = {
     "train_rl.light_rl_trainer": "train_rl.trainer",
+    "train_rl.light_rl_agent": "train_rl.trainer",
     "gae.gae_lambda": "gae.lambda_",
     **{f"RLTask.{name}": f"TraxTask.{name}" for name in _OF_TASK.split()},
 }

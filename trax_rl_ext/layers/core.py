@@ -17,7 +17,7 @@ from trax_rl_ext.layers.initializers import (
     Initializer,
     ScaledInitializer,
 )
-from trax_rl_ext.layers.products import in_bfloat16, matmul
+from trax_rl_ext.layers.products import convolve, in_bfloat16, matmul
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
@@ -131,15 +131,7 @@ class Conv(Affine):
     def _linear(self, inputs: Array, kernel: Array) -> Array:
         n_spatial = len(self._kernel_size)
         leading, image = inputs.shape[: -n_spatial - 1], inputs.shape[-n_spatial - 1 :]
-        spatial = "DHW"[-n_spatial:]
-        dtype = jnp.result_type(inputs, kernel)
-        outputs = jax.lax.conv_general_dilated(
-            jnp.asarray(inputs, dtype).reshape(-1, *image),
-            jnp.asarray(kernel, dtype),
-            self._strides,
-            self._padding,
-            dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
-        )
+        outputs = convolve(inputs.reshape(-1, *image), kernel, self._strides, self._padding)
         return outputs.reshape(*leading, *outputs.shape[1:])
 
 

@@ -11,7 +11,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.frame import n_batch_axes
-from trax_rl_ext.layers.products import in_bfloat16
+from trax_rl_ext.layers.products import convolve, in_bfloat16
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, Tree
 
@@ -89,10 +89,4 @@ class Perception(tl.Layer):
 
 
 def _convolve(images: Array, kernel: Array) -> Array:
-    return jax.lax.conv_general_dilated(
-        images.astype(kernel.dtype),
-        kernel,
-        (2, 2),
-        "SAME",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    )
+    return convolve(images.astype(kernel.dtype), kernel, (2, 2), "SAME")

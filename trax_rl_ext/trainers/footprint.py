@@ -94,7 +94,7 @@ def refuse_too_much(owner: str, needs: Sequence[Need], n_devices: int) -> None:
 
 
 def _products(program: Any) -> Iterator[Any]:
-    """Yields the signature of each product's result. `Dense` has its own inside a custom rule."""
+    """Yields the signature of each product's result. Most lie inside a custom rule."""
     for equation in program.eqns:
         if equation.primitive.name in _PRODUCTS:
             yield equation.outvars[0].aval

@@ -11,7 +11,7 @@ from trax_rl_ext import losses
 from trax_rl_ext.distributions import Distribution, is_allowed
 from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.losses.sampling_awr import Aggregate
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import targets
 from trax_rl_ext.trainers.q_critics import QCritic, Runner
 from trax_rl_ext.trajectory import Trajectory
@@ -60,6 +60,14 @@ class SampledCritic(QCritic):
 
         values = losses.aggregate_q_values(q_values, log_shares, self.aggregate, temperature)
         return values, targets.successor_values(of_successors, variables, rows, is_cut)
+
+    def with_q_values(
+        self, columns: dict[str, Tree], variables: tl.Variables, rows: Trajectory
+    ) -> dict[str, Tree]:
+        """Returns the rows' fields with `old_q_values`, and their state's value as `values`."""
+        run = targets.replaying(variables, rows)
+        taken = self.value_of(run, self.distribution.to_action(rows.actions))
+        return columns | {"old_q_values": taken, "values": columns["old_values"]}
 
     def _spread(self, q_values: Array, mask: Array) -> Array | float:
         """Without normalisation, the temperature is in the units of the returns."""

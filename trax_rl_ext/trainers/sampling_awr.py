@@ -78,9 +78,7 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
         self, state: engine.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         windows, columns = super()._targets(state, experience)
-        run = targets.replaying(state.variables, experience)
-        taken = self._critic.value_of(run, self._policy_dist.to_action(experience.actions))
-        return windows, columns | {"old_q_values": taken, "values": columns["old_values"]}
+        return windows, self._critic.with_q_values(columns, state.variables, experience)
 
     def _policy_batches(
         self, state: engine.TrainState, experience: Trajectory, batch_size: int | None

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from gymnasium.spaces import Discrete
 
 from trax_rl_ext import (
     advantages,
     distributions,
+    engine,
     lr_schedules,
     models,
     optimizers,
@@ -22,23 +23,25 @@ from trax_rl_ext.compat.agents.base import Agent, UpdateView
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.sampling_awr import Aggregate
 from trax_rl_ext.models.building import LayerSource
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import hooks, targets
-from trax_rl_ext.trainers.sampled_critic import Normalization
+from trax_rl_ext.trainers.sampled_critic import Normalization, SampledCritic
 from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, settings
+from trax_rl_ext.trajectory import Trajectory
 
-_OF_Q = ("q_value_aggregate", "q_value_temperature", "q_value_n_samples", "q_value_normalization")
+_OF_Q = {
+    "q_value_aggregate": "logsumexp",
+    "q_value_temperature": 1.0,
+    "q_value_n_samples": None,
+    "q_value_normalization": False,
+}
 
 
 @settings
 class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
     """A subclass sets `on_policy` and defines `policy_loss`."""
 
-    _idle: ClassVar[Mapping[str, str]] = dict.fromkeys(
-        _OF_Q, "this agent's critic is not a Q critic"
-    )
     _never_called = (*Agent._never_called, "value_mean")
-    _has_q_critic: ClassVar[bool] = False
 
     policy_distribution: Factory = distributions.create_distribution
     policy_lr_schedule: ScheduleSource = lr_schedules.multifactor
@@ -48,17 +51,25 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
     value_batch_size: Size | None = 64
     value_train_steps_per_epoch: Count = 500
     q_value: Flag = False
-    q_value_aggregate: Any = None
-    q_value_temperature: Any = None
-    q_value_n_samples: Any = None
-    q_value_normalization: Any = None
+    """Whether the critic is that of `SamplingAWRTrainer`, whose settings follow."""
+    q_value_aggregate: Aggregate | None = None
+    q_value_aggregate_max: Flag | None = None
+    """How some releases chose between "max" and "mean"."""
+    q_value_temperature: Positive | None = None
+    q_value_n_samples: Size | None = None
+    q_value_normalization: Normalization | None = None
     offline: Flag = False
 
     def __post_init__(self) -> None:
         owner = type(self).__name__
-        if self.q_value and not self._has_q_critic:
-            raise UsageError(
-                f"{owner}.q_value = True is not supported. SamplingAWR has a Q critic."
+        for name in () if self.q_value else (*_OF_Q, "q_value_aggregate_max"):
+            if getattr(self, name) is not None:
+                self._notice(name, "has no effect, since q_value is False")
+        if self.q_value and self.q_value_n_samples is None:
+            self._notice(
+                "q_value_n_samples",
+                "is 1 by default in Trax, and one sample has no advantage. Here it lists discrete "
+                "actions, and draws 4 of any others",
             )
         if self.offline:
             raise UsageError(
@@ -81,11 +92,52 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
         return self._stream(
             "value",
             lambda f: (
-                *[f["actions"]] * self._has_q_critic,
+                *[f["actions"]] * self.q_value,
                 f["returns"][..., None] / self._value_scale,
                 f["mask"][..., None],
             ),
         )
+
+    def _settings_in_effect(self) -> dict[str, Any]:
+        of_q = {name: getattr(self, name) or default for name, default in _OF_Q.items()}
+        if self.q_value_aggregate_max is not None:
+            of_q["q_value_aggregate"] = "max" if self.q_value_aggregate_max else "mean"
+        return super()._settings_in_effect() | of_q
+
+    def _note_idle(self, reason: str, *names: str) -> None:
+        """While it is declared, a default stands in for None."""
+        given = (name for name in names if getattr(self, name) != _OF_Q.get(name))
+        super()._note_idle(reason, *given)
+
+    @property
+    def _prediction(self) -> str:  # type: ignore[override]
+        return "q_values" if self.q_value else "values"
+
+    def _make_critic(self, policy: tl.Network) -> Any:
+        if self.q_value:
+            return trainers.SamplingAWRTrainer._make_critic(self, policy)  # type: ignore[arg-type]
+        return super()._make_critic(policy)
+
+    def _critic_model(
+        self, network: tl.Network, adapt: Callable[[LayerSource], LayerSource] = lambda x: x
+    ) -> tl.Layer:
+        def as_in_trax(source: Any) -> LayerSource:
+            space = self.task.action_space
+            is_function = callable(source) and not isinstance(source, tl.Layer)
+            takes_it = is_function and "is_discrete" in inspect.signature(source).parameters
+            if self.q_value and takes_it and isinstance(space, Discrete):
+                source = functools.partial(source, is_discrete=True, vocab_size=int(space.n))
+            return adapt(source)
+
+        return super()._critic_model(network, as_in_trax)
+
+    def _targets(
+        self, state: engine.TrainState, experience: Trajectory
+    ) -> tuple[targets.Windows, dict[str, Tree]]:
+        windows, columns = super()._targets(state, experience)
+        if isinstance(self._critic, SampledCritic) and "old_q_values" not in columns:
+            columns = self._critic.with_q_values(columns, state.variables, experience)
+        return windows, columns
 
     @property
     def _estimates_from_returns(self) -> bool:
@@ -150,40 +202,11 @@ class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
 
 
 @settings
-class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer):
+class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer):  # type: ignore[misc, override]
     """`SamplingAWRTrainer`."""
 
-    _idle: ClassVar[Mapping[str, str]] = {}
-    _has_q_critic = True
-
     beta: Positive = dataclasses.field(default=1.0, kw_only=False)
-    q_value: Flag = True
-    q_value_aggregate: Aggregate = "logsumexp"
-    q_value_temperature: Positive = 1.0
-    q_value_n_samples: Size | None = None
-    q_value_normalization: Normalization = False
-
-    def __post_init__(self) -> None:
-        if self.q_value_n_samples is None:
-            self._notice(
-                "q_value_n_samples",
-                "is 1 by default in Trax, and one sample has no advantage. Here it lists discrete "
-                "actions, and draws 4 of any others",
-            )
-        super().__post_init__()
-
-    def _critic_model(
-        self, network: tl.Network, adapt: Callable[[LayerSource], LayerSource] = lambda x: x
-    ) -> tl.Layer:
-        def as_in_trax(source: Any) -> LayerSource:
-            space = self.task.action_space
-            is_function = callable(source) and not isinstance(source, tl.Layer)
-            takes_it = is_function and "is_discrete" in inspect.signature(source).parameters
-            if takes_it and isinstance(space, Discrete):
-                source = functools.partial(source, is_discrete=True, vocab_size=int(space.n))
-            return adapt(source)
-
-        return super()._critic_model(network, as_in_trax)
+    q_value: Literal[True] = True
 
 
 @settings
@@ -198,7 +221,6 @@ class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
         "n_eval_batches": "policy_eval_steps",
     }
     _idle: ClassVar[Mapping[str, str]] = {
-        **ActorCriticAgent._idle,
         "network_eval_at": "losses and metrics are measured once in an epoch",
         "value_sync_at": "the critic's targets are computed anew once in an epoch",
         **dict.fromkeys(["policy_model", "value_model"], "model_fn makes both"),
@@ -212,6 +234,7 @@ class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
     policy_train_steps_per_epoch: Count = 1000
     value_train_steps_per_epoch: Count = 1000
     advantage_estimator: Factory = advantages.monte_carlo
+    q_value: Literal[False] = False
     network_eval_at: Any = None
     value_sync_at: Any = None
     policy_model: Any = None
