@@ -126,3 +126,19 @@ def test_gin_sets_the_arguments():
 def test_impossible_arguments_are_refused(factory, name, value):
     with pytest.raises(UsageError, match=f"{factory.__name__}.{name} must be"):
         factory(**{name: value})
+
+
+def test_adafactor_follows_its_definition():
+    optimizer = optimizers.Adafactor(do_momentum=True, beta1=0.5, weight_decay_rate=0.1)
+    ours = weights = normal(3, 4)
+    slots, rows, columns, velocity = optimizer.init(weights), 0, 0, 0
+    for step, gradient in enumerate(normal(5, 3, 4, seed=2) * np.arange(1, 6)[:, None, None]):
+        ours, slots = optimizer.update(np.float32(gradient), ours, slots, 0.2)
+        share = (step + 1) ** -0.8
+        rows += share * ((gradient**2).mean(axis=1) - rows)
+        columns += share * ((gradient**2).mean(axis=0) - columns)
+        direction = gradient / np.sqrt(np.outer(rows, columns) / rows.mean())
+        direction /= max(1, np.sqrt(np.mean(direction**2)))
+        velocity = (velocity + 0.2 * np.sqrt(np.mean(weights**2)) * direction) / 2
+        weights = 0.9 * weights - velocity
+        assert_close(ours, weights)

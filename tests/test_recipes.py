@@ -16,7 +16,30 @@ PAIR, TRIPLE, CLASSIFIED = (X, X), (X, X, X), (X, LABELS, X[:, 0])
 # Each builder's arguments and inputs, where no arguments and one array will not do. The arguments
 # differ from the defaults, so that losing one shows.
 SAMPLES = {
+    "Accuracy": ((tl.ThresholdToBinary(),), TRIPLE),
     "Add": ((), PAIR),
+    **dict.fromkeys(["AvgPool", "MaxPool", "SumPool"], (((2,), (2,), "SAME"), SEQUENCE)),
+    "BatchNorm": ((0, 0.1, False), X),
+    "Bidirectional": ((tl.GRU(2), 1, tl.Add()), SEQUENCE),
+    **dict.fromkeys(["BinaryCrossEntropyLoss", "BinaryCrossEntropySum"], ((), TRIPLE)),
+    "CategoryAccuracy": ((), (X, LABELS)),
+    "CausalAttention": ((4, 2, 0.1), SEQUENCE),
+    "CausalConv": ((2, 2), SEQUENCE),
+    "Chunk": ((tl.Dense(2), 1), X),
+    "Cond": ((tl.Sum(), tl.Dense(3)), PAIR),
+    "ConvGRUCell": ((3, (2,)), SEQUENCE),
+    "CrossEntropySum": ((), CLASSIFIED),
+    "FilterResponseNorm": ((None, True), SEQUENCE),
+    **dict.fromkeys(["FrameStack", "ShiftRight"], ((2,), SEQUENCE)),
+    "LocallyConnected1d": ((2, 2), SEQUENCE),
+    **dict.fromkeys(["MacroAveragedFScore", "WeightedFScore"], ((2.0, 1), (X, LABELS))),
+    **dict.fromkeys(["MaskedSequenceAccuracy", "SequenceAccuracy"], ((), CLASSIFIED)),
+    "PositionalEncoding": ((5,), SEQUENCE),
+    "RandomUniform": ((1.0, 3.0, (2,)), ()),
+    "SRU": ((3, tl.Tanh()), SEQUENCE),
+    "SerialWithSideOutputs": (([tl.Dup(), tl.Dup()],), X),
+    "WeightedCategoryAccuracy": ((), CLASSIFIED),
+    "Window": ((tl.Dense(2), 2), SEQUENCE),
     "ArgMax": ((0,), X),
     "BatchLeadingAxes": ((tl.Mean(), 2), SEQUENCE),
     "BinaryCrossEntropy": ((), PAIR),
@@ -96,7 +119,7 @@ def test_every_shipped_layer_is_rebuilt_with_the_same_paths_and_computation(name
 
 def test_every_layer_is_shipped_unless_it_runs_the_users_code():
     capitalised = {name for name in tl.__all__ if name[0].isupper() and "_" not in name}
-    others = {name for name in capitalised - {*recipes.BUILDERS} if "Initializer" not in name}
+    others = {name for name in capitalised - {*recipes.BUILDERS} if "Init" not in name}
     not_layers = {"LayerError", "Network", "Paths", "Steps", "Variables"}
     assert others - not_layers == {"Fn", "Layer", "Memoroid", "PureLayer"}
 

@@ -4,7 +4,7 @@ import functools
 import logging
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gin
@@ -111,6 +111,9 @@ class TraxTask(RLTask):
     def __getattr__(self, name: str) -> Any:
         is_of_buffer = name in _OF_THE_BUFFER.split()
         raise AttributeError(_no_buffer(name) if is_of_buffer else f"RLTask has no {name!r}.")
+
+    def recipe(self) -> Callable[[], RLTask]:
+        return functools.partial(TraxTask, **self.settings, **self._own)
 
     def in_force(self) -> dict[Any, Mapping[str, Any]]:
         return super().in_force() | {TraxTask: self._own, "train_rl": {"task": TraxTask}}

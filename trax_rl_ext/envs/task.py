@@ -157,6 +157,10 @@ class RLTask:
             )
         return self._wrap(made)
 
+    def recipe(self) -> Callable[[], "RLTask"]:
+        """Returns the call that makes this task again, as in another process."""
+        return functools.partial(RLTask, **self.settings)
+
     def in_force(self) -> dict[Any, Mapping[str, Any]]:
         """Returns, by configurable, the bindings that would make this task again."""
         return {RLTask: self.settings}

@@ -87,7 +87,7 @@ def _recipe(task: RLTask) -> bytes:
     spec = gymnasium.registry.get(task.env_name)
     modules = {gin.get_configurable(name).__module__ for _, name in gin.config._CONFIG}
     try:
-        return cloudpickle.dumps((task.settings, spec, modules - {"__main__"}, gin.config_str()))
+        return cloudpickle.dumps((task.recipe(), spec, modules - {"__main__"}, gin.config_str()))
     except Exception as error:
         raise UsageError(
             f"Cannot send {task.env_name} to a worker ({error}). Make it, and its wrappers, in "
@@ -119,10 +119,10 @@ def _serve(pipe: Any, recipe: bytes, n_envs: int) -> None:
 
 
 def _task(recipe: bytes) -> RLTask:
-    settings, spec, modules, config = cloudpickle.loads(recipe)
+    make, spec, modules, config = cloudpickle.loads(recipe)
     for module in modules:  # Gin would skip the bindings of what is not yet imported.
         importlib.import_module(module)
     gin.parse_config(config, skip_unknown=True)
     if spec is not None:
         gymnasium.registry.setdefault(spec.id, spec)
-    return RLTask(**settings)
+    return make()

@@ -29,18 +29,17 @@ def remembered() -> list[Statement]:
 def check_macros() -> None:
     """Raises `UsageError` for a macro that has no value, contains itself, or is never named.
 
-    Another library's files may leave macros unused, and undefined where nothing reads them.
+    Another library's files may leave macros unused.
     """
     bound = _in(gin.config_str())
     macros = {x.key: _named("%", [x]) for x in bound if "." not in x.key}
     named = _named("%", [*bound, *_read])
-    is_strict = dialect_in_force() is None
-    for statement in bound if is_strict else ():
+    for statement in bound:
         for name in _named("%", [statement]) - macros.keys():
             if not gin.config._CONSTANTS.matching_selectors(name):
                 advice = suggestion(name, macros) or f" Bind it: {name} = ..."
                 raise _mistake(statement.key, f"The macro %{name} has no value.{advice}")
-    for name in sorted(macros.keys() - named) if is_strict else ():
+    for name in () if dialect_in_force() else sorted(macros.keys() - named):
         parameters = [x.key for x in bound if x.key.endswith(f".{name}")]
         advice = suggestion(name, named) or (
             f" Remove it, or write the owner too, as in {(parameters or ['RLTask.gamma'])[0]}."

@@ -78,8 +78,6 @@ def configuration_errors() -> Iterator[None]:
             r"(?s)No values supplied .*?\['(\w+)'.*?configurable '(\w+)'", message
         ):
             parameter, owner = found.groups()
-            if owner == "macro" and (scope := re.search(r"in scope '([\w./]+)'", message)):
-                raise UsageError(f"The macro %{scope[1]} has no value. Bind it.") from error
             raise UsageError(
                 f"{owner}.{parameter} has no value. Bind it in gin. If you wrote @{owner}() where "
                 "a function is wanted, leave the brackets out."

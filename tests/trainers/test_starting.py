@@ -1,0 +1,103 @@
+"""`init_from`, and the evaluation of a run folder."""
+
+import functools
+from pathlib import Path
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+
+import trax_rl_ext as rl
+from tests.trainers import catalog
+from tests.trainers.catalog import have_same_weights, make_small, train
+from trax_rl_ext import cli
+from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import RunFolderError
+from trax_rl_ext.trainers import PPOTrainer, targets
+from trax_rl_ext.workflows.evaluation import describe_returns, evaluate_run
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@catalog.for_each([x for x in catalog.TRAINERS if x is not catalog.MAML], [PPOTrainer, catalog.DQN])
+def test_a_run_starts_from_anothers_weights_and_resumes_without_it(cls, tmp_path):
+    first = train(make_small(cls, output_dir=tmp_path / "first", normalize_observations=True), 3)
+    before = contents(tmp_path / "first")
+    settings = {"output_dir": tmp_path / "second", "seed": 1, "normalize_observations": True}
+    second = make_small(cls, init_from=tmp_path / "first", **settings)
+    np.testing.assert_equal(*(jax.device_get(x.to_policy().variables) for x in (first, second)))
+    networks = {k: v for k, v in second.weights.items() if k.startswith(("policy", "value"))}
+    np.testing.assert_equal(networks, {path: first.weights[path] for path in networks})
+    copies = jax.device_get(second._standing.state.target_weights)
+    np.testing.assert_equal(copies, {path: first.weights[path] for path in copies})
+    assert train(second, 3).current_epoch == 3
+    assert contents(tmp_path / "first") == before
+
+    (tmp_path / "first").rename(tmp_path / "moved")
+    assert have_same_weights(make_small(cls, init_from=tmp_path / "first", **settings), second)
+
+
+def test_another_algorithm_can_take_the_policy_but_another_model_cannot(tmp_path, caplog):
+    first = train(make_small(catalog.VPG, output_dir=tmp_path))
+    assert have_same_weights(first, make_small(PPOTrainer, init_from=tmp_path))
+    assert "has no critic like this trainer's" in caplog.text
+    with pytest.raises(RunFolderError, match=r"(?s)does not fit.*a run with this model"):
+        make_small(PPOTrainer, init_from=tmp_path, body=lambda: tl.Dense(3))
+
+
+def test_evaluate_scores_a_run_from_python_by_its_stored_policy(tmp_path, capsys):
+    idle = {"policy/idle": tl.Fn("Idle", lambda entropy: 0 * entropy)}
+    task = rl.RLTask("CartPole-v1", n_envs=4, max_steps=60)
+    trainer = train(make_small(PPOTrainer, task, output_dir=tmp_path, extra_losses=idle))
+    before = contents(tmp_path)
+    assert cli.main(["evaluate", str(tmp_path), "--n_episodes=5", "--seed=3"]) == 0
+    assert capsys.readouterr().out.strip() == describe_returns(trainer.evaluate(5, seed=3))
+    assert contents(tmp_path) == before
+
+
+def test_evaluate_builds_the_users_own_layers_from_the_config(tmp_path):
+    (tmp_path / "own_bodies.py").write_text(
+        "import gin\nfrom trax_rl_ext import layers as tl\n"
+        "@gin.configurable\ndef Cube():\n    return tl.Fn('Cube', lambda x: x**3)\n"
+    )
+    (tmp_path / "own.gin").write_text(
+        "import own_bodies\ntrain_rl.trainer = @PolicyGradientTrainer\ntrain_rl.n_epochs = 1\n"
+        "RLTask.env = 'CartPole-v1'\nRLTask.max_steps = 40\nPolicy.body = @Cube\n"
+        "PolicyGradientTrainer.model_fn = @Policy"
+    )
+    rl.workflows.load_config([tmp_path / "own.gin"])
+    expected = rl.workflows.train_rl(tmp_path / "run", seed=2).evaluate(4)
+    np.testing.assert_array_equal(evaluate_run(tmp_path / "run", 4), expected)
+
+
+def test_the_interval_is_students_and_one_episode_has_none():
+    # The standard error is 1, and t for 3 degrees of freedom is 3.182.
+    returns = np.array([8.0, 8, 8, 12]) + 1
+    assert describe_returns(returns).endswith("10 (95% interval: 6.81755 to 13.1824)")
+    assert "interval" not in describe_returns(returns[:1])
+
+
+@pytest.mark.parametrize("cls", [rl.trainers.AWRTrainer, catalog.SAMPLING_AWR])
+def test_valuing_experience_in_parts_changes_nothing(cls, monkeypatch):
+    make = functools.partial(make_small, cls, body=lambda: tl.GRU(2), n_replay_epochs=3)
+    whole = train(make(), 2).weights
+    monkeypatch.setattr(targets, "MOST_WORK_AT_ONCE", 1)
+    jax.tree.map(
+        functools.partial(np.testing.assert_allclose, atol=1e-5), train(make(), 2).weights, whole
+    )
+
+
+def test_pixels_are_scaled_once_if_the_model_does_that_itself():
+    frames = gymnasium.spaces.Box(0, 255, (8, 8, 1), np.uint8)
+    env = gymnasium.wrappers.TransformObservation(gymnasium.make("CartPole-v1"), None, frames)
+    env.func = lambda observation: np.full(frames.shape, 255, np.uint8)
+    body = functools.partial(rl.models.AtariCnn, 1, (2, 2), 3)
+    trainer = make_small(PPOTrainer, rl.RLTask(env, n_envs=2), body=body)
+    model, white = rl.models.Value(body), env.func(None)
+    critic = trainer._critic.network
+    model.weights = critic.nested(trainer._standing.state.variables, critic.layer.sublayers[1])[0]
+    assert trainer.values([white]) == pytest.approx(model(white[None, None]).item(), rel=1e-5)
+    assert trainer.values([white]) != 0
