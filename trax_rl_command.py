@@ -17,7 +17,8 @@ USAGE = """trax-rl: reinforcement learning from gin files.
 trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
               [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']...
                                                 train, or resume what is in DIR
-trax-rl evaluate DIR [--n_episodes=10]          score the saved policy
+trax-rl evaluate DIR [--n_episodes=10] [--video=FILE] [--record=DATASET]
+                                                score the saved policy
 trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
                                                 validate, and print networks and losses
 trax-rl list                                    show the shipped configs
@@ -60,6 +61,14 @@ def define_flags() -> flags.FlagValues:
         (number, "seed", 0, "The first random seed."),
         (number, "n_seeds", 1, "Above 1, seed K goes to DIR/seed_K."),
         (number, "n_episodes", 10, "How many an evaluation plays."),
+        (
+            flags.DEFINE_float,
+            "temperature",
+            0.0,
+            "Of its actions: 0 is greedy, and 1 as in training.",
+        ),
+        (text, "video", None, "A .gif or .mp4 file for one more episode."),
+        (text, "record", None, "The id of a Minari dataset to add the episodes to."),
         (switch, "allow_changes", False, "Resume a run that had other settings."),
         (switch, "disable_jit", False, "Compile nothing, so that a debugger sees values. Slow."),
         (switch, "jax_debug_nans", False, "Stop with a traceback where a NaN is made."),

@@ -18,6 +18,7 @@ from trax_rl_ext import (
     optimizers,
     plots,
     shapes,
+    terms,
     trainers,
     workflows,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "optimizers",
     "plots",
     "shapes",
+    "terms",
     "trainers",
     "workflows",
 ]

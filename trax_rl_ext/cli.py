@@ -75,7 +75,14 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
             print(workflows.check_config())
         case ["evaluate", folder]:
             returns = workflows.evaluate_run(
-                folder, options.n_episodes, options.seed, options.config_file, options.config
+                folder,
+                options.n_episodes,
+                options.seed,
+                options.config_file,
+                options.config,
+                temperature=options.temperature,
+                video=options.video,
+                record=options.record,
             )
             print(describe_returns(returns))
         case ["evaluate", *_]:

@@ -34,6 +34,12 @@ class Trajectory(NamedTuple):
     """What the networks remembered before each step; empty for feed-forward ones."""
     own_rewards: Tree = ()
     """Those of the environment beneath the task's wrappers, if it has any. They are only logged."""
+    infos: Tree = ()
+    """[B, T, keys]: the numbers under the task's `info_keys`, or NaN. They are only logged too."""
+
+    def without_logs(self) -> "Trajectory":
+        """Returns what a buffer keeps."""
+        return self._replace(own_rewards=(), infos=())
 
     @property
     def logged_rewards(self) -> Array:

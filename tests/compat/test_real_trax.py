@@ -31,10 +31,12 @@ def test_its_layers_are_a_body_and_a_loss(trax, tmp_path):
         rl.trainers.PPOTrainer,
         policy_model=functools.partial(rl.models.Policy, body=rl.compat.from_trax(theirs)),
         extra_losses={"policy/first": rl.compat.from_trax(term)},
+        optimizer=rl.optimizers.Adam(0.05),
         output_dir=tmp_path,
     )
-    before, first = trainer.weights, latest(train(trainer), "metrics/first")
-    assert latest(train(trainer, 20), "metrics/first") < first - 10
+    before = trainer.weights
+    # That is a logit above 3, where the head starts within about ±1.
+    assert latest(train(train(trainer, 20)), "metrics/first") < -300
     (path,) = (path for path in before if "Trax" in path)
     assert not any(map(np.array_equal, before[path], trainer.weights[path]))
     assert not jax.tree.leaves(theirs.weights)

@@ -69,6 +69,10 @@ class Distribution(abc.ABC):
         """Returns the action that a point stands for, in the environment's units."""
         return point
 
+    def to_point(self, action: Array) -> Array:
+        """Undoes `to_action`."""
+        return action
+
     def sample(self, inputs: Array, temperature: float = 1.0, rng: Array | None = None) -> Array:
         """Draws a point. A lower temperature means less noise, and 0 gives the mode."""
         if temperature == 0:

@@ -106,7 +106,6 @@ class JointChoice(Categorical):
         return choices.reshape(*point.shape, *self._action_shape)
 
     def to_point(self, action: Array) -> Array:
-        """Undoes `to_action`."""
         choices = action.reshape(*action.shape[: action.ndim - len(self._action_shape)], -1)
         return jnp.ravel_multi_index(jnp.unstack(choices, axis=-1), self._sizes, mode="clip")
 

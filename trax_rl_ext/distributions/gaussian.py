@@ -117,6 +117,12 @@ class Gaussian(Distribution):
     def to_action(self, point: Array) -> Array:
         return self._stretch(jnp.tanh(point)) if self._squash else point
 
+    def to_point(self, action: Array) -> Array:
+        if not self._squash:
+            return action
+        fractions = (action - _like(action, self._centre)) / _like(action, self._radius)
+        return jnp.arctanh(jnp.clip(fractions, -_ALMOST_1, _ALMOST_1))
+
     def log_prob(self, inputs: Array, point: Array) -> Array:
         self._check(inputs, point)
         mean, log_std = self.mean_and_log_std(inputs)

@@ -45,6 +45,10 @@ class Mixed(Distribution):
         choices, numbers = self._split_point(point)
         return _join(choices, self.continuous.to_action(numbers))
 
+    def to_point(self, action: Array) -> Array:
+        choices, numbers = self._split_point(action)
+        return _join(choices, self.continuous.to_point(numbers))
+
     def log_prob(self, inputs: Array, point: Array) -> Array:
         self._check(inputs, point)
         (logits, rest), (choices, numbers) = self._split_inputs(inputs), self._split_point(point)

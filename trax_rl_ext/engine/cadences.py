@@ -112,4 +112,7 @@ class _Course:
         return self.step(state, measures=True)[0]
 
     def finish(self, state: TrainState) -> TrainState:
+        if len(self.plans) and any(term.is_extra for term in self.update.objective.losses.values()):
+            # Once in an epoch, since each term takes a backward pass of its own.
+            state = self.update.measure_extras(state, self.batches.take(self.plans[-1]), self.key)
         return self.update.log(state, {"steps_per_epoch": self.n_taken(state)})

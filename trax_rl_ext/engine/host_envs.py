@@ -21,6 +21,7 @@ class Outcome(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     own_rewards: Tree
+    infos: Tree
 
 
 class HostEnvs:
@@ -67,10 +68,12 @@ class HostEnvs:
         stepped = self._pool.step(indices, actions[indices])
         if len(indices) < len(self):
             stepped = jax.tree.map(lambda rows: self._padded(rows, indices), stepped)
-        self._columns, rewards, terminated, truncated, own_rewards = stepped
+        self._columns, rewards, terminated, truncated, own_rewards, infos = stepped
         self._check_finite([*self._names, faults.REWARDS], [*self._columns, rewards])
         own = own_rewards if self._has_wrappers else ()
-        return Outcome(self.observations, rewards, terminated, truncated, own)
+        return Outcome(
+            self.observations, rewards, terminated, truncated, own, infos if infos.size else ()
+        )
 
     def close(self) -> None:
         """Closes the environments."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,16 @@ from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
 RETURN, LENGTH = "rl/avg_return", "rl/avg_episode_length"
+_SHAPED_REWARD, _SHAPER = "rl/avg_shaped_reward", "The output of reward_layer"
+
+
+class RewardShaper(Protocol):
+    """Gives new steps the rewards that are learned from."""
+
+    def __call__(
+        self, variables: tl.Variables, new: Trajectory, key: Array, creates: bool
+    ) -> tuple[Array, tl.Variables]:
+        """Returns them, and the variables with its new state, or with those that it `creates`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +47,11 @@ class Learner:
     """An epoch that begins before so many acts at random, and learns nothing."""
     schedules: Mapping[str, Callable[[TrainState], Array]] = dataclasses.field(default_factory=dict)
     """By a layer's path, its state for the next epoch."""
+    reward_shaper: RewardShaper | None = None
+    frozen: frozenset[str] = frozenset()
+    """The paths of layers whose state stays as it is. The updates know them too."""
+    info_keys: Sequence[str] = ()
+    """What the last axis of the experience's `infos` holds."""
 
     _tags: ClassVar[tuple[str, ...]] = (RETURN, LENGTH)
 
@@ -52,8 +67,11 @@ class Learner:
     def init(self, key: Array, space: spaces.Space, shape: EpochShape) -> TrainState:
         """Returns the state before the first epoch. Tracing this checks every layer."""
         tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
+        tags += [f"info/{key}" for key in self.info_keys]
         observations = spaces.blank_observations(space, shape.n_envs)
         suspects = [name for update in self.updates for name in update.suspects]
+        if self.reward_shaper is not None:
+            tags, suspects = [*tags, _SHAPED_REWARD], [*suspects, _SHAPER]
         state = TrainState(
             key=key,
             epoch=jnp.zeros((), jnp.int32),
@@ -69,19 +87,50 @@ class Learner:
         )
         variables = self._init_variables(state.key_for("weights"), observations)
         example = self.actor.blank_rows(variables, observations, shape.n_steps)
+        if self.reward_shaper is not None:
+            _, variables = self.reward_shaper(variables, example, state.key_for("weights"), True)
         state = state._replace(variables=variables, buffer=self.buffer.init(example))
-        _, experience = self.buffer.add(state.buffer, example, state.epoch)
+        experience = self.blank_experience(state, space, shape)
         for update in self.updates:
             state = update.init(state, experience)
         return self._follow_schedules(state)
 
-    def learn(self, state: TrainState, new: Trajectory) -> TrainState:
-        """Ends an epoch: stores its experience and runs the updates."""
-        new = new.cleared()
+    def blank_experience(self, state: TrainState, space: spaces.Space, shape: EpochShape) -> Tree:
+        """Returns what the updates draw batches from, in an epoch of zeros."""
+        observations = spaces.blank_observations(space, shape.n_envs)
+        example = self.actor.blank_rows(state.variables, observations, shape.n_steps)
+        return self.buffer.add(state.buffer, example, state.epoch)[1]
+
+    def with_shaped_rewards(
+        self, state: TrainState, new: Trajectory
+    ) -> tuple[TrainState, Trajectory]:
+        """Returns both after any reward shaper. The environment's rewards stay in the logs."""
+        if self.reward_shaper is None:
+            return state, new
+        rewards, variables = self.reward_shaper(
+            state.variables, new, state.key_for("rewards"), False
+        )
+        totals = tally(state.totals, {_SHAPED_REWARD: rewards}, new.mask)
+        new = new._replace(rewards=rewards, own_rewards=new.logged_rewards)
+        return state._replace(variables=variables, totals=totals), new
+
+    def learn(self, state: TrainState, new: Trajectory, is_recorded: bool = False) -> TrainState:
+        """Ends an epoch: stores its experience and runs the updates.
+
+        The returns of recorded episodes say nothing of the policy, so they are not logged.
+        """
+        held = {path: value for path, value in state.variables.state.items() if path in self.frozen}
+        state, new = self.with_shaped_rewards(state, played := new.cleared())
         tracker, returns, lengths = state.returns.follow(new, self.gamma)
-        totals = self._tally_episodes(state.totals, returns, lengths, new.dones)
-        fault = state.fault.checking_experience(new, lengths)
-        new = new._replace(own_rewards=())
+        totals, fault = state.totals, state.fault.checking_experience(played, lengths)
+        if not is_recorded:
+            totals = self._tally_episodes(totals, returns, lengths, new.dones)
+            for index, key in enumerate(self.info_keys):
+                values = new.infos[..., index]
+                totals = tally(totals, {f"info/{key}": values}, new.mask & ~jnp.isnan(values))
+        if self.reward_shaper is not None:
+            fault = fault.checking({_SHAPER: new.rewards.sum()})
+        new = new.without_logs()
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
         # The updates' loops carry the state, and need neither of its large parts.
         light = state._replace(returns=tracker, totals=totals, fault=fault, buffer=(), envs=())
@@ -94,6 +143,7 @@ class Learner:
         )
         # Only now, so that the policy which learns starts as exactly the one that acted.
         variables = self._absorb_statistics(light.variables, new)
+        variables = variables._replace(state=variables.state | held)
         state = light._replace(
             epoch=state.epoch + 1, variables=variables, buffer=buffer, envs=state.envs
         )

@@ -1,8 +1,9 @@
 """Named losses and metrics, and the fields that they read."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.frame import Collection, Mode
 from trax_rl_ext.layers.network import Result
+from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.shapes import Array, Tree
 
 Batch = Mapping[str, Tree]
@@ -29,6 +31,8 @@ class Context(NamedTuple):
     batch: Batch
     key: Array
     target_weights: Mapping[str, Tree] = {}
+    n_interactions: Array | float = 0.0
+    """Where the schedules of the terms' weights stand."""
 
     def weights_at(self, paths: frozenset[str]) -> Collection:
         """Returns the weights of the layers with these paths."""
@@ -70,13 +74,25 @@ class Fields:
     def __getitem__(self, name: str) -> Tree:
         if name not in self._values:
             if name not in self._derivations:
-                known = sorted(k for k in {*self._values, *self._derivations} if k[0] != "_")
+                known = self._public_names
                 raise UsageError(
                     f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
                     f"update are: {', '.join(known)}."
                 )
             self._values[name] = self._derivations[name](self)
         return self._values[name]
+
+    def public(self) -> dict[str, Tree]:
+        """Returns all that a term can read. A field that this model cannot give is left out."""
+        found = {}
+        for name in self._public_names:
+            with contextlib.suppress(UsageError):
+                found[name] = self[name]
+        return found
+
+    @property
+    def _public_names(self) -> list[str]:
+        return sorted(name for name in {*self._values, *self._derivations} if name[0] != "_")
 
     def key_for(self, purpose: str) -> Array:
         """Returns this batch's key for one purpose."""
@@ -129,8 +145,16 @@ class Term:
     """What an error calls it."""
     network: tl.Network
     read: Callable[[Fields], tuple[Tree, ...]]
+    names: Sequence[str] = ()
+    """Of the items of that stack."""
     is_extra: bool = False
     """Whether it is a loss that the user added, which must depend on its update's weights."""
+    weight: Schedule | None = None
+    """Its factor in the sum of the losses, by the interactions so far."""
+
+    def weighted(self, value: Array, context: Context) -> Array:
+        """Returns what a value of this term adds to the loss."""
+        return value if self.weight is None else self.weight(context.n_interactions) * value
 
     def __call__(self, fields: Fields) -> Array:
         """Returns the layer's output if that is a scalar, and otherwise its masked mean."""
@@ -197,6 +221,10 @@ class Objective:
                 )
         return context.variables
 
+    def fields(self, context: Context) -> Fields:
+        """Returns those that the terms would read when they are measured."""
+        return Fields(context, self.derivations, "eval")
+
     def evaluate(
         self, context: Context, mode: Mode, names: Iterable[str], watched: Iterable[str] = ()
     ) -> Evaluation:
@@ -217,7 +245,8 @@ class Objective:
 
         def loss(weights: Collection) -> tuple[Array, Evaluation]:
             result = self.evaluate(context.using(weights), "train", [*summed, *metrics], watched)
-            return functools.reduce(jnp.add, (result.terms[name] for name in summed)), result
+            parts = (self.losses[name].weighted(result.terms[name], context) for name in summed)
+            return functools.reduce(jnp.add, parts), result
 
         return loss
 

@@ -20,7 +20,7 @@ def preview_fields(
 ) -> Iterator[Fields]:
     """Yields batches without end, from the buffer and one more epoch of the present policy."""
     state = driver.placement.gather(state)
-    new = driver.preview(state).cleared()._replace(own_rewards=())
+    new = learner.with_shaped_rewards(state, driver.preview(state).cleared())[1].without_logs()
     _, experience = jax.jit(learner.buffer.add)(state.buffer, new, state.epoch)
     state, experience = jax.device_put((state._replace(buffer=()), experience))
     batches = update.batches(state, experience)
@@ -29,4 +29,4 @@ def preview_fields(
         for index, plan in enumerate(batches.plan(key_of(round_), _PLANS_AT_ONCE)):
             key = jax.random.fold_in(key_of(round_), index)
             context = Context(state.variables, batches.take(plan), key, state.target_weights)
-            yield Fields(context, update.objective.derivations, "eval")
+            yield update.objective.fields(context)

@@ -12,7 +12,7 @@ import optax
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
 from trax_rl_ext.engine.faults import Fault
-from trax_rl_ext.engine.objective import Batch, Context, Objective, gradient_label
+from trax_rl_ext.engine.objective import Batch, Context, Objective, Term, gradient_label
 from trax_rl_ext.engine.state import TrainState, tally
 from trax_rl_ext.engine.step_rules import Step, StepRule
 from trax_rl_ext.engine.target_networks import TargetNetworks
@@ -49,17 +49,22 @@ class Update:
     """On how many batches each time."""
     targets: TargetNetworks | None = None
     """Copies that follow this update's steps. Every update can read them."""
+    frozen: frozenset[str] = frozenset()
+    """The paths of layers that it leaves alone."""
 
     @property
     def tags(self) -> list[str]:
         """The tags of all that this update logs."""
         logs = [self._tag(name) for name in (*self.step_rule.logs, "steps_per_epoch")]
-        return logs + [f"metrics/{name}" for name in self.objective.names]
+        logs += [f"metrics/{name}" for name in self.objective.names]
+        for name, term in self._extras.items():
+            logs += [f"gradients/{name}", *[f"weights/{name}"] * (term.weight is not None)]
+        return logs
 
     @property
     def paths(self) -> frozenset[str]:
         """The paths of the layers that it trains."""
-        return tl.paths_of(self.networks) | self.objective.paths
+        return (tl.paths_of(self.networks) | self.objective.paths) - self.frozen
 
     @property
     def suspects(self) -> list[str]:
@@ -117,16 +122,33 @@ class Update:
         result = self.objective.evaluate(_context(state, batch, key), "eval", self.objective.names)
         return _with_metrics(state, result.terms)
 
+    def measure_extras(self, state: TrainState, batch: Batch, key: Array) -> TrainState:
+        """Logs each extra loss's weight, and the norm of the gradient that it adds on a batch."""
+        context, logs = _context(state, batch, key), {}
+        for name, term in self._extras.items():
+            logs[f"gradients/{name}"] = self._gradient_norm(context, [name])
+            if term.weight is not None:
+                logs[f"weights/{name}"] = term.weight(context.n_interactions)
+        return state._replace(totals=tally(state.totals, logs))
+
     def log(self, state: TrainState, values: Mapping[str, Any], counts: Any = True) -> TrainState:
         """Logs facts about this update's steps."""
         logs = {self._tag(name): value for name, value in values.items()}
         return state._replace(totals=tally(state.totals, logs, counts))
 
     @property
+    def _extras(self) -> dict[str, Term]:
+        return {name: term for name, term in self.objective.losses.items() if term.is_extra}
+
+    def _gradient_norm(self, context: Context, names: Sequence[str]) -> Array:
+        loss = self.objective.loss_function(context, losses=names)
+        return optax.tree.norm(jax.grad(loss, has_aux=True)(context.weights_at(self.paths))[0])
+
+    @property
     def _gradients(self) -> dict[str, list[str]]:
         """The groups of losses whose gradients an error tells apart: each extra, then the rest."""
         losses = self.objective.losses
-        groups = [[name] for name, term in losses.items() if term.is_extra]
+        groups = [[name] for name in self._extras]
         groups.append([name for name, term in losses.items() if not term.is_extra])
         return {gradient_label(losses[name] for name in group): group for group in groups}
 
@@ -139,9 +161,7 @@ class Update:
 
         def blame_an_extra(fault: Fault) -> Fault:
             for label, names in extras:
-                loss = self.objective.loss_function(context, losses=names)
-                gradients, _ = jax.grad(loss, has_aux=True)(context.weights_at(self.paths))
-                fault = fault.checking({label: optax.tree.norm(gradients)})
+                fault = fault.checking({label: self._gradient_norm(context, names)})
             return fault
 
         if extras:  # Their own gradients are computed only once the sum is broken.
@@ -153,7 +173,7 @@ class Update:
 
 
 def _context(state: TrainState, batch: Batch, key: Array) -> Context:
-    return Context(state.variables, batch, key, state.target_weights)
+    return Context(state.variables, batch, key, state.target_weights, state.n_interactions)
 
 
 def _with_metrics(state: TrainState, values: Mapping[str, Array]) -> TrainState:

@@ -27,6 +27,8 @@ class Stepped(NamedTuple):
     truncated: np.ndarray
     own_rewards: np.ndarray
     """Those beneath the task's wrappers."""
+    infos: np.ndarray
+    """A column for each of the task's `info_keys`, with NaN where a step's info lacks it."""
 
 
 class Pool(Protocol):
@@ -73,6 +75,7 @@ class Loop:
         columns = self._blank_columns(len(indices))
         rewards, own_rewards = np.empty((2, len(indices)), np.float32)
         terminated, truncated = np.empty((2, len(indices)), bool)
+        infos = np.empty((len(indices), len(self._task.info_keys)), np.float32)
         for row, index in enumerate(indices.tolist()):
             env, meter = self._envs[index], self._meters[index]
             result = env.step(elements[row])
@@ -86,7 +89,8 @@ class Loop:
                 ) from error
             self._observe(columns, row, env, observation, info, terminated[row] or truncated[row])
             own_rewards[row] = rewards[row] if meter is None else meter.take()
-        return Stepped(columns, rewards, terminated, truncated, own_rewards)
+            _read_info(self._task, info, infos[row : row + 1])
+        return Stepped(columns, rewards, terminated, truncated, own_rewards, infos)
 
     def close(self) -> None:
         for env in self._envs:
@@ -143,11 +147,13 @@ class Threads:
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
         space = self._task.action_space
         values = spaces.action_parts(space, actions).astype(space.dtype)
-        observations, rewards, terminated, truncated, _ = self._copies.step(
+        observations, rewards, terminated, truncated, info = self._copies.step(
             values, indices.astype(np.int32)
         )
         rewards = rewards.astype(np.float32)
-        return Stepped(self._columns(observations), rewards, terminated, truncated, rewards)
+        infos = np.empty((len(indices), len(self._task.info_keys)), np.float32)
+        _read_info(self._task, info, infos)
+        return Stepped(self._columns(observations), rewards, terminated, truncated, rewards, infos)
 
     def close(self) -> None:
         if self._copies is not None:
@@ -159,6 +165,17 @@ class Threads:
         space = self._task.observed_space
         parts = spaces.observation_leaves(space, observations) if is_nested else [observations]
         return [x.astype(like.dtype) for x, like in zip(parts, self._signatures, strict=True)]
+
+
+def _read_info(task: RLTask, info: Any, rows: np.ndarray) -> None:
+    for column, key in enumerate(task.info_keys):
+        try:
+            rows[:, column] = info.get(key, np.nan)
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"RLTask.info_keys can log only single numbers, but {key!r} is {info[key]!r}. "
+                "Leave it out, or add a wrapper that reduces it."
+            ) from None
 
 
 def in_this_process(task: RLTask, n_envs: int) -> Pool:

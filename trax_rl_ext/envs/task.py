@@ -52,6 +52,7 @@ class RLTask:
             "action_mask" of its observation or its info, or by a method `action_masks`.
         n_workers: how many subprocesses step Gymnasium environments in training. That pays only
             if a step takes a good part of a millisecond.
+        info_keys: entries of each step's info whose means are logged, as `info/KEY`.
     """
 
     @checked
@@ -67,6 +68,7 @@ class RLTask:
         wrappers: Sequence[Callable[[Env], Env]] = (),
         use_action_mask: Flag = True,
         n_workers: Count = 0,
+        info_keys: Sequence[str] = (),
     ) -> None:
         self.gamma = gamma
         self.n_envs = n_envs
@@ -80,8 +82,14 @@ class RLTask:
             "wrappers": wrappers,
             "use_action_mask": use_action_mask,
             "n_workers": n_workers,
+            "info_keys": info_keys,
         }
         """The arguments that this task was made with."""
+        if not isinstance(info_keys, list | tuple) or not all(
+            isinstance(x, str) for x in info_keys
+        ):
+            raise UsageError(f"RLTask.info_keys must be a list of names, but is {info_keys!r}.")
+        self.info_keys = tuple(dict.fromkeys(info_keys))
         self._source = env = self._resolve(env)
         _check_settings(env, env_kwargs, wrappers)
         if backend == "envpool" and (wrappers or n_workers or not isinstance(env, str)):
@@ -217,6 +225,8 @@ class RLTask:
             obstacle = "RLTask.wrappers run in Python"
         elif self.settings["n_workers"]:
             obstacle = "RLTask.n_workers step it from Python"
+        elif self.info_keys:
+            obstacle = "RLTask.info_keys are read in Python"
         elif self._own_jax_env is not None:
             return self._own_jax_env
         elif not isinstance(self._source, str) or self.env_name not in TWINS:

@@ -60,15 +60,15 @@ def host_actions(space: Space, actions: Any) -> list[Any]:
     return [nests.put_together(space, iter(row)) for row in zip(*columns, strict=True)]
 
 
-def element_to_action(space: Space, element: Any) -> np.ndarray:
-    """Returns one value of `space` as it is stored."""
+def element_to_action(space: Space, element: Any, any_size: bool = False) -> np.ndarray:
+    """Returns one value of `space` as it is stored. With `any_size`, it may pass a Box's bounds."""
     leaves, refusal = nests.leaves(space), f"must be an element of {space}, but is {element!r}"
     try:
         pairs = list(zip(leaves, nests.take_apart(space, element), strict=True))
         pairs = [(leaf, np.asarray(x, leaf.dtype) if _is_box(leaf) else x) for leaf, x in pairs]
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(f"The action {refusal}.") from error
-    if not all(leaf.contains(x) for leaf, x in pairs):
+    if not all((any_size and _is_box(leaf)) or leaf.contains(x) for leaf, x in pairs):
         raise UsageError(f"The action {refusal}.")
     values = [np.asarray(x) - getattr(leaf, "start", 0) for leaf, x in pairs]
     if isinstance(space, ARRAY_SPACES):

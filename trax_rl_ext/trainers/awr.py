@@ -9,13 +9,14 @@ from trax_rl_ext.losses.awr import Statistic, Thresholds
 from trax_rl_ext.losses.joint import AWR_STACK
 from trax_rl_ext.trainers.actor_critic import AdvantageBasedActorCriticTrainer
 from trax_rl_ext.trainers.joint import ActorCriticJointTrainer
+from trax_rl_ext.trainers.offline import OffPolicyTrainer
 from trax_rl_ext.trainers.policy_trainer import PolicyTrainer
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Reading
 
 
 @settings
-class AWRSettings(PolicyTrainer):
+class AWRSettings(PolicyTrainer, OffPolicyTrainer):
     """What all forms of AWR have."""
 
     on_policy = False
@@ -30,12 +31,14 @@ class AWRSettings(PolicyTrainer):
     def _awr_loss(self) -> tl.Layer:
         return losses.AWRLoss(self.beta, self.w_max, self.thresholds)
 
-    def _weight_metrics(self, advantages: str, *prepare: tl.Layer) -> dict[str, tl.Layer]:
+    def _weight_metrics(
+        self, advantages: str, scale: tl.Layer | None = None, mask: str = "mask"
+    ) -> dict[str, tl.Layer]:
         """Returns statistics of the weights, given the field of the loss's advantages."""
         return {
             f"awr_weight_{statistic}": Reading(
-                [advantages, "mask"],
-                *prepare,
+                [advantages, mask],
+                *([scale] if scale else []),
                 losses.AWRWeight(statistic, self.beta, self.w_max, self.thresholds),
             )
             for statistic in typing.get_args(Statistic)

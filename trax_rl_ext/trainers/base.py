@@ -7,7 +7,7 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -18,18 +18,21 @@ from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.engine.previews import preview_fields
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.stored_policy import describe_policy
-from trax_rl_ext.trainers import compile_cache, epochs, hooks, starting
+from trax_rl_ext.trainers import compile_cache, display, epochs, hooks, starting
 from trax_rl_ext.trainers.binding import Binder
 from trax_rl_ext.trainers.cohort import Member, train_together
 from trax_rl_ext.trainers.footprint import Need, Sizes, refuse_too_much
+from trax_rl_ext.trainers.freezing import Frozen, frozen_paths
 from trax_rl_ext.trainers.keeper import Bystander, Keeper, Subject
-from trax_rl_ext.trainers.plan import Plan
+from trax_rl_ext.trainers.plan import Callback, Plan
 from trax_rl_ext.trainers.q_critics import Runner
+from trax_rl_ext.trainers.reward_layer import RewardLayer
 from trax_rl_ext.trainers.run import Run, Score
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.standing import Standing
@@ -71,6 +74,12 @@ class Trainer(abc.ABC):
     """Layers that are added to the loss of an update, under keys such as 'policy/my_term'."""
     extra_metrics: Extras | None = None
     """The same, but only logged."""
+    reward_layer: LayerSource | None = None
+    """Maps fields of each new step, by name, to the reward that is learned from."""
+    frozen: Frozen = ()
+    """Layers, or patterns for their paths, whose weights and state stay as they start."""
+    eval_task: RLTask | Callable[[], RLTask] | None = None
+    """Where evaluations play, if not in `task`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, RLTask):
@@ -82,8 +91,11 @@ class Trainer(abc.ABC):
         self._epoch_shape = self._settle_epoch_shape()
         self._policy_dist = self._make_distribution()
         self._binder = self._make_binder()
-        self._terms = Terms(self._binder.paths, self.extra_losses, self.extra_metrics)
-        self._learner = self._declare()
+        self._terms = Terms(
+            self._binder.paths, self._policy_dist, self.extra_losses, self.extra_metrics
+        )
+        self._eval_task = self._settle_eval_task()
+        self._learner = self._with_controls(self._declare())
         self._terms.check_all_joined()
         placement = engine.Placement.current()
         self._footprint = self._needs(Sizes.of(self._learner.actor, self.task.observed_space))
@@ -105,7 +117,9 @@ class Trainer(abc.ABC):
             state = starting.started_from(str(self.init_from), self._learner, state)
             standing.state = standing.placement.put(state)
         score = self._score if self.n_eval_episodes else None
-        return Run(self._driver, standing, keeper, score, self._learner.n_warmup_interactions)
+        return Run(
+            self._driver, standing, keeper, score, self._learner.n_warmup_interactions, self.seed
+        )
 
     @property
     def _standing(self) -> Standing:
@@ -147,6 +161,7 @@ class Trainer(abc.ABC):
         report_every: int = Plan.report_every,
         eval_every: int | None = Plan.eval_every,
         checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
+        callback: Callback | None = None,
         show_progress: bool = True,
     ) -> None:
         """Trains to the first epoch boundary at or past either total, and saves.
@@ -157,9 +172,11 @@ class Trainer(abc.ABC):
             report_every: interactions between reports.
             eval_every: interactions between evaluations. A run with a folder also ends with one.
             checkpoint_every_seconds: the time between saves, or None to save only at the end.
+            callback: gets each report, with the run's `seed`. By returning True it ends the run.
             show_progress: whether to show the return and the speed on standard error.
         """
-        plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
+        intervals = report_every, eval_every, checkpoint_every_seconds
+        plan = Plan(n_epochs, n_interactions, *intervals, callback)
         (error,) = train_together([Member(self._run, plan)], show_progress)
         if error is not None:
             raise error
@@ -175,9 +192,9 @@ class Trainer(abc.ABC):
         return self._standing.n_interactions
 
     @property
-    def history(self) -> dict[str, list[tuple[int, float]]]:
+    def history(self) -> display.History:
         """For each tag, (n_interactions, value) at every report that had a value for it."""
-        history: dict[str, list[tuple[int, float]]] = {}
+        history = display.History()
         for report in self._standing.reports:
             for tag, value in report.items():
                 history.setdefault(tag, []).append((report[STEP], value))
@@ -227,28 +244,43 @@ class Trainer(abc.ABC):
         """Returns the return of each of that many episodes in the Gymnasium environment."""
         variables = self._standing.learned.variables
         return engine.evaluate(
-            self.task, self._lone_actor, variables, n_episodes, temperature, seed
+            self._eval_task, self._lone_actor, variables, n_episodes, temperature, seed
         )
 
+    def sample_fields(self, update: str = "policy") -> dict[str, shapes.Tree]:
+        """Returns a real batch of all that a term with this prefix can read. It changes nothing."""
+        names = [candidate.name for candidate in self._learner.updates]
+        if update not in ("policy", "value") or (update not in names and names == ["policy"]):
+            raise UsageError(
+                f"There is no update {update!r}. Ask for {' or '.join(map(repr, names))}."
+            )
+        return next(self._preview(update if update in names else names[0])).public()
+
     def describe(self) -> str:
-        """Returns the task, and each update's network, losses and metrics, as text."""
-        task = self.task
+        """Returns the task, and each update's networks, loss and fields, as text."""
+        task, state = self.task, self._driver.signature
         lines = [
             f"{type(self).__name__} on {task.env_name} ({task.backend} backend)",
             f"observations: {task.observed_space}",
             f"actions: {task.action_space}",
+            *(f"frozen: {path}" for path in sorted(self._learner.frozen)),
         ]
+        blank = functools.partial(
+            self._learner.blank_experience, space=task.observed_space, shape=self._epoch_shape
+        )
         for update in self._learner.updates:
-            lines += ["", f"Update {update.name!r}: {float(update.n_steps):g} steps per epoch"]
-            for network in update.networks:
-                weights = network.nested(self._driver.signature.variables)[0]
-                n_weights = sum(array.size for array in jax.tree.leaves(weights))
-                lines += [f"network, {n_weights:,} weights: {network.layer!r}"]
-            losses = update.objective.all_losses.items()
-            lines += [f"loss {tag}: {term.network.layer!r}" for tag, term in losses]
-            metrics = [name for name in update.objective.names if name not in dict(losses)]
-            lines += [f"metrics: {', '.join(metrics)}"]
+            lines += ["", *display.describe_update(update, state, jax.eval_shape(blank, state))]
         return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        if "_driver" not in vars(self):
+            return object.__repr__(self)
+        n_done = self.n_interactions if "_run" in vars(self) else 0
+        return f"<{type(self).__name__} on {self.task.env_name}, after {n_done:,} interactions>"
+
+    def _repr_html_(self) -> str:
+        history = self.history if "_run" in vars(self) else display.History()
+        return display.trainer_html(repr(self)[1:-1], self.describe(), history)
 
     def close(self) -> None:
         """Closes the environments. Training on opens new ones."""
@@ -293,6 +325,38 @@ class Trainer(abc.ABC):
 
     def _update_named(self, name: str) -> engine.Update:
         return next(update for update in self._learner.updates if update.name == name)
+
+    def _with_controls(self, learner: engine.Learner) -> engine.Learner:
+        """Adds to an algorithm what the settings of every trainer ask for."""
+        shaper = None
+        if self.reward_layer is not None:
+            layer = self._terms.build("reward_layer", self.reward_layer)
+            term = self._terms.by_name("reward_layer", layer, "reward_layer")
+            shaper = RewardLayer(term, learner.actor)
+        frozen = frozen_paths(self.frozen, self._binder.paths)
+        return dataclasses.replace(
+            learner,
+            updates=[dataclasses.replace(update, frozen=frozen) for update in learner.updates],
+            reward_shaper=shaper,
+            frozen=frozen,
+            info_keys=self.task.info_keys,
+        )
+
+    def _settle_eval_task(self) -> RLTask:
+        own = self.eval_task() if callable(self.eval_task) else self.eval_task or self.task
+        if not isinstance(own, RLTask):
+            raise UsageError(f"eval_task must be an RLTask (in gin: @eval/RLTask), but is {own!r}.")
+        ours, theirs = (
+            (spaces.observation_signature(x.observed_space), x.action_space, x.distribution is None)
+            for x in (self.task, own)
+        )
+        if ours != theirs:
+            raise UsageError(
+                f"eval_task must be of the kind of the task, with the spaces "
+                f"{self.task.observed_space} and {self.task.action_space}, but has "
+                f"{own.observed_space} and {own.action_space}."
+            )
+        return own
 
     def _make_binder(self) -> Binder:
         return Binder(self.task, self.normalize_observations)

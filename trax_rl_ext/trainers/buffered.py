@@ -8,8 +8,8 @@ from typing import Any, Literal
 from trax_rl_ext import buffers
 from trax_rl_ext.checks import Size
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.trainers.base import Trainer
 from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
+from trax_rl_ext.trainers.offline import OffPolicyTrainer
 from trax_rl_ext.trainers.settings import settings
 
 _BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
@@ -19,7 +19,7 @@ _logger = logging.getLogger(__name__)
 
 
 @settings
-class BufferedTrainer(Trainer):
+class BufferedTrainer(OffPolicyTrainer):
     """Keeps a replay buffer, and draws transitions, a tape or segments from it."""
 
     buffer_size: Size = 250_000

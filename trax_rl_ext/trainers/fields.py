@@ -46,7 +46,20 @@ def policy_fields(network: tl.Network, distribution: Distribution, space: Space)
         derivations["greedy_actions"] = lambda f: distribution.to_action(
             distribution.mode(f["dist_inputs"])
         )
+        derivations["next_greedy_actions"] = lambda f: distribution.to_action(
+            distribution.mode(_next_dist_inputs(f, network))
+        )
     return derivations
+
+
+def _next_dist_inputs(fields: Fields, network: tl.Network) -> Array:
+    result = fields.call(network, fields["next_observations"])
+    if result.variables.memory:
+        raise UsageError(
+            "the field 'next_greedy_actions' needs a policy without memory. With one, compare "
+            "greedy_actions along the time axis, where 'starts' is false."
+        )
+    return as_stack(result.outputs)[0]
 
 
 def body_fields(network: tl.Network) -> Derivations:

@@ -97,6 +97,7 @@ class ActorCriticJointTrainer(CriticTrainer):
         )
 
     def _objective(self, network: tl.Network) -> engine.Objective:
+        names = (*self._joint_stack, "old_values")
         label, layer = hooks.label(self, "joint_loss"), hooks.layer_hook(self, "joint_loss")
         metrics = {
             "value_loss": self._value_loss(),
@@ -104,12 +105,12 @@ class ActorCriticJointTrainer(CriticTrainer):
             "advantage_std": Reading(["advantages", "mask"], losses.AdvantageStd()),
         }
         on_stack = {
-            tag: self._terms.by_position(tag, hooks.label(self, tag), metric, self._stack)
+            tag: self._terms.by_position(tag, hooks.label(self, tag), metric, self._stack, names)
             for tag, metric in self._metrics_on_stack().items()
         }
         return self._terms.objective(
             ["policy", "value"],
-            {"joint_loss": self._terms.by_position("joint_loss", label, layer, self._stack)},
+            {"joint_loss": self._terms.by_position("joint_loss", label, layer, self._stack, names)},
             metrics | self._value_diagnostics() | self._policy_diagnostics() | on_stack,
             {
                 **self._derivations(network, trained=network),

@@ -1,10 +1,14 @@
 """`Plan`: a run's budget and intervals."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-from trax_rl_ext.checks import Count, NonNegative, Size, check
+from trax_rl_ext.checks import Count, Factory, NonNegative, Size, check
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers.standing import Standing
+
+Callback = Callable[[dict[str, Any]], Any]
 
 
 @dataclasses.dataclass
@@ -16,6 +20,7 @@ class Plan:
     report_every: Size = 5000
     eval_every: Size | None = None
     checkpoint_every_seconds: NonNegative | None = 300.0
+    callback: Factory | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -25,6 +30,11 @@ class Plan:
                 "Training needs a budget. Give n_interactions or n_epochs (in gin: "
                 "train_rl.n_interactions = 100_000)."
             )
+
+    @property
+    def numbers(self) -> dict[str, Any]:
+        """What a run's config records."""
+        return {name: value for name, value in vars(self).items() if name != "callback"}
 
     def is_met(self, standing: Standing) -> bool:
         """Whether either budget is used up."""

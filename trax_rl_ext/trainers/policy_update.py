@@ -48,9 +48,11 @@ class SeparatePolicyTrainer(PolicyTrainer):
         return {**super()._derivations(policy, trained), **stack}
 
     def _policy_objective(self, derivations: Derivations) -> engine.Objective:
+        names = ("dist_inputs", *_POLICY_INPUTS[1:])
+
         def term(tag: str, hook: str, layer: tl.Layer) -> engine.Term:
             return self._terms.by_position(
-                tag, hooks.label(self, hook), layer, lambda f: f["_policy_stack"]
+                tag, hooks.label(self, hook), layer, lambda f: f["_policy_stack"], names
             )
 
         loss = term("policy_loss", "policy_loss", hooks.layer_hook(self, "policy_loss"))

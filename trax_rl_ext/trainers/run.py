@@ -63,11 +63,13 @@ class Run:
     """None if the run has no folder."""
     score: Callable[[], Score] | None
     n_warmup_interactions: int
+    seed: int
     _epochs_per_call: int = 1
 
     def course(self, plan: Plan, pace: Pace) -> Course:
         """Trains up to the plan's totals, and saves before it ends or is stopped."""
         standing, keeper = self.standing, self.keeper
+        plan = dataclasses.replace(plan)  # A callback may end this run's, and no other's.
         if len(epochs := np.unique(self.driver.placement.poll([standing.n_epochs]))) > 1:
             raise RunFolderError(
                 f"The hosts would go on from different epochs, {epochs.tolist()}. Give all of them "
@@ -85,7 +87,7 @@ class Run:
             standing.figures = {k: v if k in TIMINGS else None for k, v in standing.figures.items()}
             write: Callable[[Report], None] = lambda report: None  # noqa: E731
             if keeper is not None:
-                write = stack.enter_context(keeper.recording(dataclasses.asdict(plan)))
+                write = stack.enter_context(keeper.recording(plan.numbers))
             with self._saying_where_it_stopped():
                 yield from self._loop(plan, pace, write)
                 standing.check_finite()
@@ -117,6 +119,10 @@ class Run:
             evaluates = count >= next_eval or (is_last and self.keeper is not None)
             if is_last or evaluates or count >= next_report:
                 self._report(evaluates, pace, write)
+                if self._is_told_to_end(plan, pace) and not is_last:
+                    plan.n_epochs = standing.n_epochs
+                    if not evaluates and self.keeper is not None:
+                        self._evaluate(pace)
             interval = plan.checkpoint_every_seconds
             is_due = interval is not None and time.monotonic() - last_save >= interval
             must_stop, is_due = self._agree(pace.must_stop(), is_due)
@@ -146,13 +152,27 @@ class Run:
     def _report(self, evaluates: bool, pace: Pace, write: Callable[[Report], None]) -> None:
         self.standing.check_finite()
         means = self.standing.means()
-        if evaluates and self.score is not None:
-            with pace.stopwatch.paused(), self._saving_on_failure():
-                means |= self._record(self.score())
-        write(self.standing.report(means))
-        if EVAL_RETURN in means and self.keeper is not None:
-            with pace.stopwatch.paused():
-                self.keeper.keep_if_best(means[EVAL_RETURN])
+        write(self.standing.report(means | (self._evaluate(pace) if evaluates else {})))
+
+    def _evaluate(self, pace: Pace) -> dict[str, float]:
+        """Scores the policy and keeps it if it is the best. Returns the values for a report."""
+        if self.score is None:
+            return {}
+        with pace.stopwatch.paused():
+            with self._saving_on_failure():
+                values = self._record(self.score())
+            if self.keeper is not None:
+                self.keeper.keep_if_best(values[EVAL_RETURN])
+        return values
+
+    def _is_told_to_end(self, plan: Plan, pace: Pace) -> bool:
+        if plan.callback is None:
+            return False
+        with pace.stopwatch.paused(), self._saving_on_failure():
+            answer = plan.callback({**self.standing.reports[-1], "seed": self.seed})
+        # A tracker's own function may return any object.
+        is_told = isinstance(answer, bool | np.bool_) and bool(answer)
+        return bool(self.driver.placement.poll([is_told]).any())
 
     def _record(self, score: Score) -> dict[str, float]:
         """Keeps an evaluation's figures and episodes, and returns its values for the report."""

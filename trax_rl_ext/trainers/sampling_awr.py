@@ -1,12 +1,14 @@
 """Sampling AWR, or Q-value weighted regression (Kozakowski et al. 2021)."""
 
 import dataclasses
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
-from trax_rl_ext import engine, losses
+from trax_rl_ext import engine, losses, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Flag, Positive, Size
@@ -23,6 +25,17 @@ from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trajectory import Trajectory
 
 _N_SAMPLES = 4
+
+
+class _Samples(NamedTuple):
+    """The actions that a batch imitates, [B, T, n, ...]."""
+
+    points: Array
+    q_values: Array
+    advantages: Array
+    mask: Array
+    dist_inputs: Array
+    """Of the policy that they count as drawn from, [B, T, ...]."""
 
 
 @settings
@@ -59,6 +72,10 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
         n_samples = self.q_value_n_samples or n_actions or _N_SAMPLES
         if n_samples == 1 and n_actions != 1:
             raise UsageError("One sample has no advantage. Set q_value_n_samples to 2 or more.")
+        if getattr(self, "reweight", False) and self.dataset is not None:
+            raise UsageError(
+                "reweight needs the policy that acted, which no dataset has. Unset it."
+            )
         if self.q_value_aggregate in ("mean", "max"):
             reason = f"on the {self.q_value_aggregate}"
             self._note_idle(reason, "q_value_temperature", "q_value_normalization")
@@ -83,50 +100,63 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
     def _policy_batches(
         self, state: engine.TrainState, experience: Trajectory, batch_size: int | None
     ) -> Slices:
-        return Slices(self._targets(state, experience)[1], self._slice_length, batch_size)
+        columns = self._targets(state, experience)[1]
+        if self.dataset is not None:
+            # A buffer's rows are those of its last epochs, in a circle.
+            slots = jnp.arange(len(experience.mask)) // self._epoch_shape.n_envs
+            epochs = state.epoch - (state.epoch - slots) % self.n_replay_epochs
+            is_recorded = epochs < (
+                math.inf if self.n_offline_epochs is None else self.n_offline_epochs
+            )
+            columns["_is_recorded"] = jnp.broadcast_to(is_recorded[:, None], experience.mask.shape)
+        return Slices(columns, self._slice_length, batch_size)
+
+    def _samples(self, f: engine.Fields) -> _Samples:
+        points, q_values, log_shares = self._critic.sample(
+            f.frozen, f["old_dist_inputs"], f.key_for("actions")
+        )
+        baseline = losses.aggregate_q_values(q_values, log_shares, "mean", 1)[..., None]
+        mask = jnp.broadcast_to(f["mask"][..., None], q_values.shape)
+        drawn = _Samples(points, q_values, q_values - baseline, mask, f["old_dist_inputs"])
+        if self.dataset is None:
+            return drawn
+        # Of a recorded step only the action that was taken is imitated, since the critic has seen
+        # no others. Even logits give it the same share as every other step's.
+        stored = jnp.broadcast_to(f["raw_actions"][:, :, None], points.shape)
+        q_values = jnp.broadcast_to(f["old_q_values"][..., None], q_values.shape)
+        alone = mask.at[..., 1:].set(0)
+        recorded = _Samples(stored, q_values, q_values - baseline, alone, 0 * drawn.dist_inputs)
+        return shapes.select(f["_is_recorded"], recorded, drawn)
 
     def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:
-        def advantages(f: engine.Fields) -> Array:
-            _, q_values, log_shares = f["_samples"]
-            return q_values - losses.aggregate_q_values(q_values, log_shares, "mean", 1)[..., None]
-
         def stack(f: engine.Fields) -> tuple[Array, ...]:
-            def for_each_sample(name: str) -> Array:
-                return jnp.repeat(f[name], self._critic.n_samples, axis=1)
-
             def along_time(name: str) -> Array:
                 return jax.lax.collapse(f[name], 1, 3)
 
             return (
-                for_each_sample("dist_inputs"),
+                jnp.repeat(f["dist_inputs"], self._critic.n_samples, axis=1),
                 along_time("raw_samples"),
                 along_time("sampled_advantages"),
-                for_each_sample("old_dist_inputs"),
-                for_each_sample("mask"),
+                jnp.repeat(f["_samples"].dist_inputs, self._critic.n_samples, axis=1),
+                along_time("sampled_mask"),
             )
 
         epsilon = self.advantage_normalization_epsilon
         return {
             **super()._derivations(policy, trained),
-            "_samples": lambda f: self._critic.sample(
-                f.frozen, f["old_dist_inputs"], f.key_for("actions")
-            ),
-            "raw_samples": lambda f: f["_samples"][0],
-            "sampled_q_values": lambda f: f["_samples"][1],
-            "sampled_advantages": advantages,
+            "_samples": self._samples,
+            "raw_samples": lambda f: f["_samples"].points,
+            "sampled_q_values": lambda f: f["_samples"].q_values,
+            "sampled_advantages": lambda f: f["_samples"].advantages,
+            "sampled_mask": lambda f: f["_samples"].mask,
             "normalized_sampled_advantages": lambda f: tl.masked_normalize(
-                f["sampled_advantages"], f["mask"], epsilon
+                f["sampled_advantages"], f["sampled_mask"], epsilon
             ),
             "_policy_stack": stack,
         }
 
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
         prefix = "normalized_" if self.advantage_normalization else ""
-        for_each_sample = tl.Fn(
-            "MaskOfSamples",
-            lambda x, mask: (x, jnp.broadcast_to(mask[..., None], x.shape)),
-            n_out=2,
-        )
         scale = tl.Scale(self.advantage_normalization_factor if prefix else 1.0)
-        weights = self._weight_metrics(f"{prefix}sampled_advantages", for_each_sample, scale)
+        weights = self._weight_metrics(f"{prefix}sampled_advantages", scale, "sampled_mask")
         return super()._policy_diagnostics() | weights

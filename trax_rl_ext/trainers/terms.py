@@ -1,19 +1,27 @@
 """Turns layers into the terms of updates: shipped ones, hooks, and the user's extras."""
 
+import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext.checks import Real, check
+from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.engine import Fields, Objective, Term
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.models import build_layer
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Tree
+from trax_rl_ext.trainers.settings import make_schedule
 
-Extras = Mapping[str, LayerSource]
+Extras = Mapping[str, LayerSource | tuple[LayerSource, Any]]
+"""By key, a term, or for a loss (term, weight), where the weight is a number or a schedule."""
 Stack = Callable[[Fields], tuple[Tree, ...]]
 
 
@@ -26,8 +34,13 @@ class Terms:
     """Builds the objectives of one trainer. Layers that they have in common are shared."""
 
     def __init__(
-        self, paths: tl.Paths, extra_losses: Extras | None, extra_metrics: Extras | None
+        self,
+        paths: tl.Paths,
+        distribution: Distribution,
+        extra_losses: Extras | None,
+        extra_metrics: Extras | None,
     ) -> None:
+        self._distribution = distribution
         self._paths = paths
         self._labels: dict[str, str] = {}
         self._extras = {"extra_losses": extra_losses, "extra_metrics": extra_metrics}
@@ -39,9 +52,11 @@ class Terms:
                     f"{extras!r}."
                 )
 
-    def by_position(self, tag: str, label: str, layer: tl.Layer, stack: Stack) -> Term:
+    def by_position(
+        self, tag: str, label: str, layer: tl.Layer, stack: Stack, names: Sequence[str]
+    ) -> Term:
         """Returns a term that gets the top of a fixed stack, as Trax's hooks do."""
-        return Term(label, self._network(tag, label, layer), stack)
+        return Term(label, self._network(tag, label, layer), stack, names)
 
     def by_name(
         self, tag: str, layer: tl.Layer, label: str | None = None, is_extra: bool = False
@@ -61,7 +76,7 @@ class Terms:
             stack = tuple(fields[name] for name in names)
             return jax.tree.map(lambda x: tl.clear_padding(x, fields["mask"]), stack)
 
-        return Term(label, self._network(tag, label, layer), read, is_extra)
+        return Term(label, self._network(tag, label, layer), read, names, is_extra)
 
     def objective(
         self,
@@ -96,9 +111,18 @@ class Terms:
             prefix, tag = _split(key)
             if prefix in prefixes:
                 label = f"{setting}[{key!r}]"
-                layer = build_layer(label, source)
-                terms[tag] = self.by_name(tag, layer, label, setting == "extra_losses")
+                is_loss = setting == "extra_losses"
+                source, weight = _with_weight(label, source, is_loss and prefix != "inner")
+                term = self.by_name(tag, self.build(label, source), label, is_loss)
+                terms[tag] = dataclasses.replace(term, weight=weight)
         return terms
+
+    def build(self, label: str, source: LayerSource) -> tl.Layer:
+        """Returns a term's layer. A function gets the policy's `distribution` if it asks for it."""
+        is_function = callable(source) and not isinstance(source, tl.Layer)
+        asks = is_function and "distribution" in inspect.signature(source).parameters
+        arguments: dict[str, Any] = {"distribution": self._distribution} if asks else {}
+        return build_layer(label, source, **arguments)
 
     def _network(self, tag: str, label: str, layer: tl.Layer) -> tl.Network:
         if tag in self._labels:
@@ -108,6 +132,20 @@ class Terms:
             )
         self._labels[tag] = label
         return tl.Network(layer, f"terms/{tag}", self._paths)
+
+
+def _with_weight(label: str, entry: Any, may_have_one: bool) -> tuple[Any, Schedule | None]:
+    if not (isinstance(entry, tuple | list) and len(entry) == 2) or isinstance(entry[1], tl.Layer):
+        return entry, None
+    if not may_have_one:
+        raise UsageError(
+            f"{label} can have no weight. Give the layer alone, or end it in tl.Scale."
+        )
+    source, weight = entry
+    if callable(weight):
+        return source, make_schedule(f"The weight of {label}", weight, "A number works too.")
+    number = check(f"The weight of {label}", weight, Real)
+    return source, lambda n_interactions: jnp.asarray(number)
 
 
 def _split(key: Any) -> tuple[str | None, str]:

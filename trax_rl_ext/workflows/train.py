@@ -11,7 +11,7 @@ from trax_rl_ext.checks import Factory, check
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.trainers.plan import Plan
+from trax_rl_ext.trainers.plan import Callback, Plan
 from trax_rl_ext.workflows import strictness
 
 
@@ -25,6 +25,7 @@ def train_rl(
     report_every: int = Plan.report_every,
     eval_every: int | None = Plan.eval_every,
     checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
+    callback: Callback | None = None,
     init_from: str | Path | None = None,
     task: Callable[[], RLTask] | None = None,
     allow_changes: bool = False,
@@ -41,7 +42,8 @@ def train_rl(
             "No trainer is configured. Give --config_file, or bind one as in "
             "train_rl.trainer = @PPOTrainer."
         )
-    plan = Plan(n_epochs, n_interactions, report_every, eval_every, checkpoint_every_seconds)
+    intervals = report_every, eval_every, checkpoint_every_seconds
+    plan = Plan(n_epochs, n_interactions, *intervals, callback)
     make = check("train_rl.trainer", trainer, Factory)
     strictness.check_macros()
     try:
@@ -56,7 +58,8 @@ def train_rl(
     strictness.warn_of_idle(strictness.check_scopes())
     if not dry_run:
         with contextlib.closing(made):
-            made.run_until(**vars(plan))
+            # Nor need its own run_until know this one.
+            made.run_until(**plan.numbers, **({"callback": callback} if callback else {}))
     return made
 
 

@@ -147,12 +147,12 @@ class Agent(Trainer):
 
     def _score(self) -> Score:
         """The run's score is that of the lowest temperature and the longest time limit."""
-        task, variables, returns = copy.copy(self.task), self._standing.learned.variables, {}
+        task, variables, returns = copy.copy(self._eval_task), self._standing.learned.variables, {}
         task.n_envs = _N_EVAL_ENVS
-        own_limit = self.task.max_steps or engine.evaluation.MAX_EPISODE_STEPS
+        own_limit = task.max_steps or engine.evaluation.MAX_EPISODE_STEPS
         for temperature in sorted(self.eval_temperatures or (0.0,)):
             for limit in sorted(self.eval_steps or [own_limit], reverse=True):
-                task.max_steps = min(limit, self.task.max_steps or limit)
+                task.max_steps = min(limit, self._eval_task.max_steps or limit)
                 returns[f"{RETURN}_temperature{temperature:.2f}_steps{limit}"] = engine.evaluate(
                     task, self._lone_actor, variables, self.n_eval_episodes, temperature, self.seed
                 ).mean()

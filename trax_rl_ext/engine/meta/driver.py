@@ -48,6 +48,14 @@ class MetaDriver(Driver):
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
+        state, n_taken = self._compiled_learn(*self._play(state))
+        return state, int(n_taken)
+
+    def preview(self, state: TrainState) -> Trajectory:
+        return self._learner.shape.join(self._play(state)[1])
+
+    def _play(self, state: TrainState) -> tuple[TrainState, list[Trajectory], list[Array]]:
+        """Returns the state at its next turn, that one's stages, and the masks of its rivals'."""
         learner, key = self._learner, state.key_for("adapt")
         n_stages, n_tasks, _ = learner.shape
         task_keys = self.placement.divide(jax.random.split(state.key_for("tasks"), n_tasks))
@@ -61,9 +69,7 @@ class MetaDriver(Driver):
             if learner.n_initializations > 1:
                 state = self._take_turn(state, [course[-1].returns for course in rivals])
             own = [stage.episodes for stage in adapt(state.variables)]
-        others_masks = [stage.episodes.mask for course in rivals for stage in course]
-        state, n_taken = self._compiled_learn(state, own, others_masks)
-        return state, int(n_taken)
+        return state, own, [stage.episodes.mask for course in rivals for stage in course]
 
     def _learn(
         self, state: TrainState, own: Sequence[Trajectory], others_masks: Sequence[Array]

@@ -67,9 +67,9 @@ class MetaLearner(Learner):
         several = Initializations((states.variables, states.slots), jnp.zeros(self.shape.n_tasks))
         return shapes.index(states, 0)._replace(initializations=several)
 
-    def learn(self, state: TrainState, new: Trajectory) -> TrainState:
+    def learn(self, state: TrainState, new: Trajectory, is_recorded: bool = False) -> TrainState:
         turn = self.turn(state.epoch)
-        state = super().learn(state, new)
+        state = super().learn(state, new, is_recorded)
         if self.n_initializations == 1:
             return state
         several, now = state.initializations, (state.variables, state.slots)

@@ -9,7 +9,15 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import shuffled_passes
 from trax_rl_ext.engine.meta.adaptation import InnerStep
-from trax_rl_ext.engine.objective import Batch, Context, Evaluation, Objective, Term, gradient_label
+from trax_rl_ext.engine.objective import (
+    Batch,
+    Context,
+    Evaluation,
+    Fields,
+    Objective,
+    Term,
+    gradient_label,
+)
 from trax_rl_ext.layers.frame import Mode
 from trax_rl_ext.shapes import Array
 
@@ -67,6 +75,11 @@ class MetaObjective(Objective):
     def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
         one_task = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))
         return self._outer.init(one_task, update, trained)
+
+    def fields(self, context: Context) -> Fields:
+        """Returns those of the first task's query, after adapting to it."""
+        one_task = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))
+        return self._outer.fields(self._adapted(one_task)[0])
 
     def evaluate(
         self, context: Context, mode: Mode, names: Iterable[str], watched: Iterable[str] = ()

@@ -134,6 +134,7 @@ class InnerLoop:
             f"the built-in {tag}",
             self._policy_loss(form, entropy_coeff),
             lambda fields: tuple(fields[name] for name in _POLICY_STACK),
+            [name.lstrip("_") for name in _POLICY_STACK],
         )
 
     def value_term(self, tag: str, coeff: float = 1.0) -> engine.Term:

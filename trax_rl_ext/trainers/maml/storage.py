@@ -75,7 +75,7 @@ def rebuild(
 
     observation_space, action_space = stored.both_spaces
     choices = actor.latent_space if isinstance(actor, HierarchicalActor) else action_space
-    terms = Terms(paths, _inner(extra_losses), None)
+    terms = Terms(paths, actor.distribution, _inner(extra_losses), None)
     inner_loop = InnerLoop(settings, description["gamma"], actor, observation_space, choices, terms)
     starts = stored.filled([inner_loop.blank_variables()] * description["n_initializations"])
     protocol = Protocol(inner_loop, *description["sizes"])

@@ -72,7 +72,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         """Returns the return of one episode in each of that many held-out tasks, once adapted."""
         start, returns = self.to_policy(), []
         for index in range(n_episodes):
-            task = self.task.sample(index, seed)
+            task = self._eval_task.sample(index, seed)
             episode_seed = int(np.random.default_rng([seed, index]).integers(2**32))
             policy = start.adapt(task, self.n_eval_adaptation_steps, episode_seed)
             returns.append(
@@ -110,6 +110,11 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def _declare(self) -> engine.Learner:
         choices.refuse_nonsense(self)
+        if self.reward_layer is not None:
+            raise UsageError(
+                "MAMLTrainer adapts while it collects, and a saved policy does too, so a "
+                "reward_layer would come too late. Change the rewards in the tasks themselves."
+            )
         for reason, names in choices.idle_settings(self):
             self._note_idle(reason, *names)
         task, actor = self.task, self._make_actor()
@@ -185,7 +190,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def _score(self) -> Score:
         held_out = self.to_policy().evaluate_adaptation(
-            self.task,
+            self._eval_task,
             self.n_eval_tasks,
             self.n_eval_adaptation_steps,
             self.seed,

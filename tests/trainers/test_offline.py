@@ -1,0 +1,162 @@
+"""Recording Minari datasets and videos, and learning from the datasets."""
+
+import gymnasium
+import imageio.v2 as imageio
+import minari
+import numpy as np
+import pytest
+
+import trax_rl_ext as rl
+from tests import probes
+from tests.trainers import catalog
+from tests.trainers.catalog import have_same_weights, make_small, train
+from trax_rl_ext import cli
+from trax_rl_ext import layers as tl
+from trax_rl_ext.envs import datasets
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.trainers import AWRJointTrainer, AWRTrainer, PPOTrainer
+from trax_rl_ext.workflows import playback
+
+OFF_POLICY = [AWRTrainer, AWRJointTrainer, catalog.SAMPLING_AWR, *catalog.REPLAY]
+
+
+@pytest.fixture(autouse=True)
+def _own_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+
+
+class Untouchable(gymnasium.Env):
+    """Only its spaces are of any use, until it is unlocked."""
+
+    observation_space = gymnasium.spaces.Box(0, 99, (1,))
+
+    def __init__(self, action_space, is_locked=True):
+        self.action_space, self.is_locked = action_space, is_locked
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert not self.is_locked
+        return np.zeros(1, np.float32), 7.0, True, False, {}
+
+
+def bandit(cls, is_locked=True):
+    """Records one-step episodes, in which the best action is also the rarer."""
+    is_box = cls in catalog.CONTINUOUS
+    space = gymnasium.spaces.Box(-2, 2, (1,)) if is_box else gymnasium.spaces.Discrete(2, start=3)
+    task = rl.RLTask(Untouchable(space, is_locked), n_envs=4)
+    actions = np.linspace(-2, 2, 60, dtype=np.float32)[:, None] if is_box else [3, 3, 4] * 20
+    rewards = [-np.abs(x - 1).item() if is_box else x - 3.0 for x in actions]
+    zeros = [np.zeros(1, np.float32)] * 2
+    episodes = [
+        datasets.Episode(zeros, [a], [r], True) for a, r in zip(actions, rewards, strict=True)
+    ]
+    datasets.record("bandit-v0", task, episodes)
+    return task, 1 if is_box else 4
+
+
+@catalog.for_each(OFF_POLICY, quick=[AWRTrainer, catalog.SAMPLING_AWR, catalog.DQN])
+def test_the_best_action_is_learned_without_the_environment(cls):
+    task, best = bandit(cls)
+    trainer = make_small(cls, task, dataset="bandit-v0", batch_size=64, train_steps_per_epoch=30)
+    assert train(trainer, 60).to_policy().act([0.0]) == pytest.approx(best, abs=0.3)
+    assert "rl/avg_return" not in trainer.history
+
+
+@catalog.for_each(OFF_POLICY, quick=[catalog.SAMPLING_AWR])
+def test_a_run_goes_online_after_its_offline_epochs_and_resumes_exactly(cls, tmp_path):
+    task, _ = bandit(cls, is_locked=False)
+    folder = tmp_path / "datasets/bandit-v0"
+    settings = {"dataset": folder, "n_offline_epochs": 3}
+    train(make_small(cls, task, output_dir=tmp_path / "run", **settings), 2)
+    resumed = train(
+        make_small(cls, task, output_dir=tmp_path / "run", **settings), 3, report_every=1
+    )
+    assert resumed.history["rl/avg_return"] == [(256, 7), (320, 7)]
+    assert have_same_weights(resumed, train(make_small(cls, task, **settings), 5))
+
+
+@pytest.mark.parametrize("size", [{"n_interactions_per_epoch": 4}, {"n_trajectories_per_epoch": 2}])
+def test_epochs_go_round_the_episodes_with_their_true_ends_and_successors(size):
+    task = rl.RLTask(Untouchable(gymnasium.spaces.Discrete(9)), n_envs=2, max_steps=3)
+    episodes = {10: (3, True), 20: (1, False), 30: (2, False)}
+
+    def episode(first, n_steps, terminated):
+        observations = list(np.float32(first + np.arange(n_steps + 1))[:, None])
+        return datasets.Episode(
+            observations, [first // 10] * n_steps, [first] * n_steps, terminated
+        )
+
+    datasets.record("counting-v0", task, [episode(k, *v) for k, v in episodes.items()])
+    trainer = AWRTrainer(task, dataset=minari.load_dataset("counting-v0"), **size)
+    state, seen = trainer._standing.state, set()
+    for epoch in range(3):
+        rows = trainer._driver._rows(state._replace(epoch=epoch))
+        columns = rows.observations[..., 0], rows.next_observations[..., 0], *rows[1:5], rows.starts
+        seen |= set(zip(*(column[rows.mask].tolist() for column in columns), strict=True))
+    assert seen == {
+        (x + t, x + t + 1, x // 10, x, t == n - 1 and ends, t == n - 1 and not ends, t == 0)
+        for x, (n, ends) in episodes.items()
+        for t in range(n)
+    }
+
+
+def test_mistakes_are_named():
+    task, _ = bandit(AWRTrainer)
+    for settings, message in [
+        ({"dataset": "absent-v0"}, "neither a dataset's folder nor the id"),
+        ({"dataset": "bandit-v0", "body": lambda: tl.GRU(2)}, "n_trajectories_per_epoch"),
+        ({"dataset": 3}, "must be Minari's"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            make_small(AWRTrainer, task, **settings)
+    with pytest.raises(UsageError, match="The dataset's observation_space is"):
+        make_small(AWRTrainer, dataset="bandit-v0")
+    with pytest.raises(UsageError, match="no setting 'dataset'"):
+        make_small(PPOTrainer, dataset="bandit-v0")
+    with pytest.raises(UsageError, match="other spaces"):
+        datasets.record("bandit-v0", probes.rooms_task(), [])
+
+
+def test_evaluate_records_and_adds_to_a_dataset_and_films_an_episode(tmp_path, capsys):
+    run, video = str(tmp_path / "run"), tmp_path / "films/pole.gif"
+    policy = train(make_small(PPOTrainer, output_dir=run)).to_policy()
+    for more in ([f"--video={video}"], ["--temperature=1", f"--video={video.with_suffix('.mp4')}"]):
+        assert cli.main(["evaluate", run, "--n_episodes=3", "--record=pole/both-v0", *more]) == 0
+    greedy = list(minari.load_dataset("pole/both-v0").iterate_episodes())
+    assert len(greedy) == 6
+    assert (
+        f"episodes: {np.mean([x.rewards.sum() for x in greedy[:3]]):.6g} "
+        in capsys.readouterr().out
+    )
+    assert greedy[0].actions.tolist() == [policy.act(x) for x in greedy[0].observations[:-1]]
+    for path in (video, video.with_suffix(".mp4")):
+        frames = imageio.mimread(path)
+        assert 5 < len(frames) <= 13
+        assert frames[0].shape[:2] == (400, 600)
+        assert not np.array_equal(frames[0], frames[-1])
+    for wrong in ("--record=no version", "--video=film.txt"):
+        assert cli.main(["evaluate", run, wrong]) == 1
+
+
+def test_an_environment_that_cannot_draw_leaves_no_file(tmp_path):
+    task = probes.rooms_task()
+    with pytest.raises(UsageError, match="cannot draw itself"):
+        playback.film(tmp_path / "x.gif", task, make_small(PPOTrainer, task).to_policy(), 0, 0)
+    assert not list(tmp_path.glob("*.gif"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_offline_awr_beats_the_mean_of_poor_and_good_episodes(seed):
+    task = rl.RLTask("CartPole-v1")
+    teacher = PPOTrainer(task, seed=seed)
+    playback.record_dataset("mixed-v0", task, teacher.to_policy(), 200, 1.0, seed)
+    teacher.run(n_interactions=60_000, show_progress=False)
+    playback.record_dataset("mixed-v0", task, teacher.to_policy(), 10, 1.0, seed)
+    mean = np.mean([x.rewards.sum() for x in minari.load_dataset("mixed-v0").iterate_episodes()])
+    student = train(AWRTrainer(task, dataset="mixed-v0", seed=seed), 200)
+    score = student.evaluate(20).mean()
+    print(f"dataset {mean:.0f}, offline AWR {score:.0f}")
+    assert score > 3 * mean

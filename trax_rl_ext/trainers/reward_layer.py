@@ -1,0 +1,46 @@
+"""`reward_layer`: a layer that replaces each new step's reward before anything learns from it."""
+
+import dataclasses
+
+from trax_rl_ext import engine, shapes
+from trax_rl_ext import layers as tl
+from trax_rl_ext.engine.objective import Context
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import from_stack
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers import fields
+from trax_rl_ext.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True)
+class RewardLayer:
+    """An `engine.RewardShaper`, from a term that reads its fields by name."""
+
+    term: engine.Term
+    actor: engine.Actor
+
+    def __call__(
+        self, variables: tl.Variables, new: Trajectory, key: Array, creates: bool
+    ) -> tuple[Array, tl.Variables]:
+        derivations = {
+            **fields.body_fields(self.actor.network),
+            "actions": lambda f: self.actor.distribution.to_action(f["raw_actions"]),
+        }
+        context = Context(variables, fields.stored_fields(new), key)
+        try:
+            inputs = from_stack(self.term.read(engine.Fields(context, derivations, "eval")))
+            own = engine.Fields(context, {}, None if creates else "collect")
+            rewards = own.call(self.term.network, inputs).outputs
+            if getattr(rewards, "shape", None) not in (new.mask.shape, (*new.mask.shape, 1)):
+                raise UsageError(
+                    f"it must return one reward for each step, {list(new.mask.shape)}, but returns "
+                    f"{shapes.describe(rewards)}."
+                )
+        except UsageError as error:
+            error.args = (f"In reward_layer: {error}",)
+            raise
+        # A normaliser that it shares with a model must see each observation only once.
+        shared = tl.paths_of(self.actor.networks)
+        state = own.variables.state | {k: v for k, v in variables.state.items() if k in shared}
+        rewards = rewards.reshape(new.mask.shape).astype(new.rewards.dtype)
+        return tl.clear_padding(rewards, new.mask), own.variables._replace(state=state)
