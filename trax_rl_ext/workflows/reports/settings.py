@@ -1,0 +1,106 @@
+"""Reads the settings in a run's `config.gin` as text. Nothing is imported, included or bound."""
+
+import dataclasses
+import inspect
+import re
+import tokenize
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gin
+from gin import config_parser
+
+from trax_rl_ext.trainers.plan import Plan
+from trax_rl_ext.workflows import reading
+
+_PLAN = frozenset(f"train_rl.{field.name}" for field in dataclasses.fields(Plan))
+_ONLY_MEASURING = (".extra_metrics", ".n_eval_episodes")
+_GIVEN_IN_PYTHON = re.compile(r"%gin\.REQUIRED\s+# Given in Python: (.*)")
+_SKETCHED_TERM = re.compile(r"(?:^|, )((?:policy|value|inner)/[^=]+)=")
+_TERM = re.compile(r"[\w./]+\.extra_losses\[(?:\w+/)?(.*)\]", re.DOTALL)
+
+
+class Config(NamedTuple):
+    """What decides a run's learning, beside its seed."""
+
+    trainer: str | None
+    environment: str | None
+    settings: dict[str, str]
+    """In gin's language, spelled alike if equal. Each extra loss has a key of its own."""
+
+
+class _Sketch(str):
+    """What the file says of a value that was given in Python."""
+
+
+def read_config(text: str) -> Config:
+    """Leaves out the plan, and what only measures. Raises `ValueError` if the text is not gin."""
+    lines, values = text.split("\n"), {}
+    try:
+        for found in reading.parse(text):
+            if isinstance(found, config_parser.BindingStatement):
+                sketch = _GIVEN_IN_PYTHON.search(lines[found.location.line_num - 1])
+                key = f"{found.scope}/{found.selector}.{found.arg_name}".strip("/.")
+                values[key] = _Sketch(sketch[1].strip()) if sketch else found.value
+        values = {key: _filled_in(value, values) for key, value in values.items() if "." in key}
+    except (SyntaxError, TypeError, RecursionError, tokenize.TokenError) as error:
+        raise ValueError(str(error).partition("\n")[0]) from error
+
+    trainer = values.pop("train_rl.trainer", None)
+    environment = values.pop("RLTask.env") if type(values.get("RLTask.env")) is str else None
+    settings: dict[str, str] = {}
+    for key, value in values.items():
+        if key.endswith(".extra_losses"):
+            settings |= _terms(key, value)
+        elif key == "train_rl.init_from":  # Seeds that each go on from their own are one variant.
+            settings[key] = re.sub(r"\bseed_\d+", "seed_K", _text(value))
+        elif key not in _PLAN and not key.endswith(_ONLY_MEASURING):
+            settings[key] = _text(value)
+    name = trainer.name if isinstance(trainer, reading.Mention) else None
+    return Config(name, environment, settings)
+
+
+def term_name(key: str) -> str | None:
+    """Returns the name under which an extra loss is logged, or None if the key is another's."""
+    return found[1] if (found := _TERM.fullmatch(key)) else None
+
+
+def is_shipped_default(key: str, text: str) -> bool:
+    """Whether this is what a configurable of this package takes when nothing is bound."""
+    owner, _, name = key.rpartition(".")
+    try:
+        configurable = gin.get_configurable(owner)  # This looks up a name, and imports nothing.
+        default = inspect.signature(configurable).parameters[name].default
+    except (KeyError, ValueError):
+        return False
+    spelled = f"@{default.__name__}" if hasattr(default, "__name__") else _text(default)
+    return "/" not in key and configurable.__module__.startswith("trax_rl_ext.") and text == spelled
+
+
+def _filled_in(value: Any, macros: Mapping[str, Any]) -> Any:
+    if isinstance(value, reading.Mention):
+        is_known = value.sign == "%" and value.name in macros
+        return _filled_in(macros[value.name], macros) if is_known else value
+    if isinstance(value, list | tuple):
+        return [_filled_in(item, macros) for item in value]
+    if isinstance(value, dict):
+        return {key: _filled_in(item, macros) for key, item in value.items()}
+    return value
+
+
+def _terms(key: str, value: Any) -> dict[str, str]:
+    if isinstance(value, _Sketch) and len(parts := _SKETCHED_TERM.split(value[1:-1])) > 1:
+        value = dict(zip(parts[1::2], map(_Sketch, parts[2::2]), strict=True))
+    if isinstance(value, dict):
+        return {f"{key}[{name}]": _text(term) for name, term in value.items()}
+    return {} if value is None or value == "()" else {key: _text(value)}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, _Sketch | reading.Mention):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(sorted(f'{key!r}: {_text(item)}' for key, item in value.items()))}}}"
+    return repr(value).removesuffix(".0") if isinstance(value, float) else repr(value)
