@@ -123,7 +123,7 @@ def test_names_stay_text_and_nothing_is_requested(browser, awkward_page):
     chart = find(browser, "#curves .js-plotly-plot")[1]
     browser.execute_script(
         """const [chart] = arguments;
-        const curveNumber = chart.data.findIndex((trace) => trace.text);
+        const curveNumber = chart.data.findIndex((trace) => trace.text?.[0].includes("link"));
         Plotly.Fx.hover(chart, [{curveNumber, pointNumber: 2}]);""",
         chart,
     )

@@ -60,6 +60,10 @@ def test_the_frame_has_a_row_for_each_report(tmp_path):
         ),
         ([["f.x = @a/Adam"], ["f.x = [@SGD(), %M]"]], ["f.x=@a/Adam", "f.x=[@SGD(), %M]"]),
         ([["Adam.eps = 0.5"], []], ["Adam.eps=0.5", "without Adam.eps"]),
+        (
+            [[], [TERM], ["PPOTrainer.extra_losses = {'value/calm': @Calm}"]],
+            ["without smooth or calm", "with smooth", "with calm"],
+        ),
         ([["noise.size = 3"], []], ["noise.size=3", "without noise.size"]),
         (
             [["PPOTrainer.extra_losses = None"], ["import terms", TERM, "Smooth.weight = 0.1"]],

@@ -32,6 +32,7 @@ _FEWEST_POINTS = 25
 _COLORS = (
     *("#2a78d6", "#e8702a", "#1a9e77", "#c9479b", "#8463d6"),
     *("#b8920a", "#d63c3c", "#17a5bd", "#7d8794", "#75a323"),
+    *("#9c6644", "#e07f96", "#4f5bb0", "#4f7d6f", "#a03fc4"),
 )
 
 
@@ -123,7 +124,7 @@ def _settings(variants: Sequence[Variant]) -> dict[str, Any]:
 
 
 def _common_folder(runs: Sequence[Run]) -> str:
-    parents = [re.findall(r"[^/\\]*[/\\]", run.name) for run in runs]  # Of paths or of URLs.
+    parents = [re.findall("[^/]*/", run.name) for run in runs]  # Of paths or of URLs.
     levels = map(set, zip(*parents, strict=False))
     return "".join(names.pop() for names in itertools.takewhile(lambda x: len(x) == 1, levels))
 

@@ -86,15 +86,18 @@ def _describe(variants: Sequence[Choices]) -> list[list[str]]:
     """Returns the parts of each variant's label."""
     values = {key: {own[key] for own in variants} - {None} for key in variants[0]}
     names = _short_names(list(values))
-    descriptions = []
+    terms, descriptions = list(filter(term_name, values)), []
     for own in variants:
-        parts, n_unsaid, rivals = [], 0, [other for other in variants if other is not own]
+        # A variant is known by the terms that it has, unless it has none.
+        lacks_all = bool(terms) and all(own[key] is None for key in terms)
+        parts = [f"without {' or '.join(names[key] for key in terms)}"] * lacks_all
+        n_unsaid, rivals = 0, [other for other in variants if other is not own]
         for key, value in own.items():
             tells_apart = any(rival[key] != value for rival in rivals)
             rivals = [rival for rival in rivals if rival[key] == value]
-            is_term, has_alternatives = bool(term_name(key)), len(values[key]) > 1
+            is_term, has_alternatives = key in terms, len(values[key]) > 1
             if value is None:
-                parts += [f"without {names[key]}"] * tells_apart
+                parts += [f"without {names[key]}"] * (tells_apart and not is_term)
             elif is_term and not has_alternatives:
                 parts.append(f"with {names[key]}")
             elif tells_apart or (has_alternatives and len(parts) < _MOST_SETTINGS_IN_LABEL):
