@@ -20,8 +20,26 @@ import gymnasium
 import trax_rl_ext as rl
 
 N_EPISODES = 50
-# Meta-learning, and its low level, are scored by `benchmarks.adaptation`.
-CONFIGS = [x for x in rl.workflows.shipped_configs() if not re.search("^bench/|maml|subgoal", x)]
+# Meta-learning, and its low level, are scored by `benchmarks.adaptation`. Pong takes a day.
+_LEFT_OUT = "^bench/|maml|subgoal|pong|_bc_"
+CONFIGS = [x for x in rl.workflows.shipped_configs() if not re.search(_LEFT_OUT, x)]
+PUBLISHED = {
+    "a2c_cartpole": "500 (Zoo, 500k)",
+    "awr_halfcheetah": "3808 (AWR, 1M)",
+    "awr_lunarlander": "193 (AWR, 1M)",
+    "dqn_acrobot": "−77 (Zoo, 100k)",
+    "dqn_cartpole": "500 (Zoo, 50k)",
+    "ppo_acrobot": "−74 (Zoo, 1M)",
+    "ppo_cartpole": "500 (Zoo, 100k)",
+    "ppo_halfcheetah": "5819 (Zoo, 1M)",
+    "ppo_lunarlander": "242 (Zoo, 1M)",
+    "ppo_pendulum": "−172 (Zoo, 100k)",
+    "sac_pendulum": "−157 (Zoo, 20k)",
+    "td3_pendulum": "−152 (Zoo, 20k)",
+    "trpo_cartpole": "500 (Zoo, 100k)",
+    "trpo_pendulum": "−175 (Zoo, 100k)",
+}
+"""A return, with its source and steps. docs/results.md names the sources."""
 
 
 class Outcome(NamedTuple):
@@ -83,15 +101,14 @@ def main() -> None:
     parser.add_argument("--config", action="append", default=[], dest="bindings")
     options = parser.parse_args()
     print(
-        "| Config | Steps | Median return | Each seed | Longest run, seconds |\n" + "|---" * 5 + "|"
+        "| Config | Steps | Median return | Each seed | Published | Seconds |\n" + "|---" * 6 + "|"
     )
     for config in options.configs:
         runs = [train_and_score(config, seed, options.bindings) for seed in range(options.n_seeds)]
         returns, counts, seconds = zip(*runs, strict=True)
         median, each = brief(statistics.median(returns)), ", ".join(map(brief, returns))
-        print(
-            f"| `{config}` | {max(counts):,} | {median} | {each} | {max(seconds):.0f} |", flush=True
-        )
+        cells = [f"`{config}`", f"{max(counts):,}", median, each, PUBLISHED.get(config, "")]
+        print(f"| {' | '.join(cells)} | {max(seconds):.0f} |", flush=True)
 
 
 if __name__ == "__main__":

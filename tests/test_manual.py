@@ -26,6 +26,7 @@ def for_each(paths):
 @for_each([page for page in PAGES if blocks(page, "python")])
 def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "")  # So that a page's own value is taken back.
     namespace = {"__name__": path.stem}
     for block in blocks(path, "python"):
         exec(compile(block, path, "exec"), namespace)
@@ -60,3 +61,23 @@ def test_a_notebook_runs(path, tmp_path):
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_an_interrupted_cell_leaves_the_trainer_usable(tmp_path):
+    cells = [
+        "import trax_rl_ext as rl\n"
+        "trainer = rl.trainers.PolicyGradientTrainer(rl.RLTask('CartPole-v1', max_steps=20))\n"
+        "trainer.run(1)",
+        "import os, signal, threading\n"
+        "threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()  # As Jupyter does.\n"
+        "trainer.run(10**9)",
+        "before = trainer.current_epoch\ntrainer.run(2)\n"
+        "print(before > 1, trainer.current_epoch - before)",
+        "trainer",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300, allow_errors=True)
+    _, interrupted, going_on, shown = (cell.outputs for cell in notebook.cells)
+    assert interrupted[-1].ename == "KeyboardInterrupt"
+    assert "True 2\n" in [output.get("text") for output in going_on]
+    assert "<polyline" in shown[0].data["text/html"]

@@ -87,6 +87,8 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
             print(describe_returns(returns))
         case ["evaluate", *_]:
             raise UsageError("evaluate takes one run folder, as in: trax-rl evaluate runs/ppo")
+        case ["report", *folders]:
+            print(workflows.reports.write_report(folders, options.out or ""))
         case ["list"]:
             configs = workflows.shipped_configs()
             width = max(map(len, configs))
@@ -97,7 +99,7 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                 'binding in quotes: --config="RLTask.gamma = 0.9".'
             )
         case [unknown, *_]:
-            advice = suggestion(unknown, ["train", "evaluate", "check", "list"])
+            advice = suggestion(unknown, ["train", "evaluate", "report", "export", "check", "list"])
             raise UsageError(f"There is no command {unknown!r}.{advice}\n{trax_rl_command.USAGE}")
         case _:
             raise UsageError(f"Give a command.\n{trax_rl_command.USAGE}")

@@ -1,5 +1,6 @@
 """What the commands do, as functions that a notebook can call too."""
 
+from trax_rl_ext.workflows import reports
 from trax_rl_ext.workflows.configs import load_config, shipped_configs
 from trax_rl_ext.workflows.evaluation import evaluate_run
 from trax_rl_ext.workflows.experiments import train_seeds
@@ -9,6 +10,7 @@ __all__ = [
     "check_config",
     "evaluate_run",
     "load_config",
+    "reports",
     "shipped_configs",
     "train_rl",
     "train_seeds",
