@@ -54,6 +54,7 @@ def check_replacing(folder):
     export_policy(samples.policy_of(), "saved_model", out)
     policy = samples.with_layers(lambda: tl.FrameStack(2), tl.BreakOnNonFinite)
     assert_exports(policy, out)
+    assert b"trax_rl_ext/layers" not in (out / "saved_model.pb").read_bytes(), "it holds our paths"
     (out / "assets/notes.txt").write_text("mine")
     with pytest.raises(UsageError, match="Give another --out"):
         export_policy(policy, "saved_model", out)

@@ -1,7 +1,9 @@
 """TensorFlow's SavedModel format: a folder, which holds its description as an extra asset."""
 
+import contextlib
 import importlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -42,7 +44,7 @@ def write(program: Program, path: Path) -> None:
     module.weights = [tf.Variable(np.asarray(x), trainable=False) for x in traced.consts]
 
     def act(*inputs: Any) -> dict[str, Any]:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), _without_tracebacks():
             outputs = batch(list(module.weights), list(inputs))
         return {port.name: x for port, x in zip(interface.outputs, outputs, strict=True)}
 
@@ -86,6 +88,18 @@ def load(path: Path) -> Runner:
         return {name: x.numpy() for name, x in outputs.items()}
 
     return run
+
+
+@contextlib.contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """They would put this machine's paths in the model, and TensorFlow warns of each as it runs."""
+    option = "jax_traceback_in_locations_limit"
+    before = jax.config.values[option]
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
 
 
 def _tensorflow() -> ModuleType:
