@@ -20,6 +20,8 @@ trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
 trax-rl evaluate DIR [--n_episodes=10] [--video=FILE] [--record=DATASET]
                                                 score the saved policy
 trax-rl report DIR... --out=FILE.html|FILE.csv  compare the runs below each DIR
+trax-rl export DIR --format=onnx|saved_model --out=PATH
+                                                write a policy that runs without this package
 trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
                                                 validate, and print networks and losses
 trax-rl list                                    show the shipped configs
@@ -71,6 +73,7 @@ def define_flags() -> flags.FlagValues:
         (text, "video", None, "A .gif or .mp4 file for one more episode."),
         (text, "record", None, "The id of a Minari dataset to add the episodes to."),
         (text, "out", None, "Where a report or an export goes."),
+        (text, "format", None, "Of an export: onnx or saved_model."),
         (switch, "allow_changes", False, "Resume a run that had other settings."),
         (switch, "disable_jit", False, "Compile nothing, so that a debugger sees values. Slow."),
         (switch, "jax_debug_nans", False, "Stop with a traceback where a NaN is made."),

@@ -89,6 +89,13 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
             raise UsageError("evaluate takes one run folder, as in: trax-rl evaluate runs/ppo")
         case ["report", *folders]:
             print(workflows.reports.write_report(folders, options.out or ""))
+        case ["export", folder] if options.format and options.out:
+            print(workflows.export_policy(folder, options.format, options.out))
+        case ["export", *_]:
+            raise UsageError(
+                "export takes one run folder, a format (onnx or saved_model) and a path, as in: "
+                "trax-rl export runs/ppo --format=onnx --out=policy.onnx"
+            )
         case ["list"]:
             configs = workflows.shipped_configs()
             width = max(map(len, configs))

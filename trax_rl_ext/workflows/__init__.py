@@ -4,11 +4,13 @@ from trax_rl_ext.workflows import reports
 from trax_rl_ext.workflows.configs import load_config, shipped_configs
 from trax_rl_ext.workflows.evaluation import evaluate_run
 from trax_rl_ext.workflows.experiments import train_seeds
+from trax_rl_ext.workflows.exports import export_policy
 from trax_rl_ext.workflows.train import check_config, train_rl
 
 __all__ = [
     "check_config",
     "evaluate_run",
+    "export_policy",
     "load_config",
     "reports",
     "shipped_configs",
