@@ -10,8 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from tests.meta import samples
 from tests.meta.slow_maml import SlowMAML
+from trax_rl_ext import shapes
 from trax_rl_ext.engine.objective import Context
-from trax_rl_ext.trajectory import Trajectory
 
 COMMON = {"inner_step_size": 0.2, "inner_entropy_coeff": 0.1, "entropy_coeff": 0.05}
 INNER_PPO = {
@@ -38,7 +38,7 @@ def real_steps(stage):
     """Returns episodes as [task][episode], without padding."""
     return [
         [
-            Trajectory(*(x[task, row, : mask.sum()] for x in stage[:-2]), memory={})
+            shapes.index(stage._replace(memory={}), (task, row, slice(mask.sum())))
             for row, mask in enumerate(masks)
         ]
         for task, masks in enumerate(stage.mask)

@@ -13,6 +13,7 @@ import trax_rl_ext as rl
 from benchmarks import adaptation
 from tests.trainers import catalog
 from tests.trainers.catalog import summary
+from tests.workflows import export_samples
 from trax_rl_ext import cli, workflows
 
 SMALL = """\
@@ -207,6 +208,32 @@ def test_a_mistake_gets_a_few_lines_and_writes_nothing(argument, message, tmp_pa
     error = capsys.readouterr().err
     assert message in error
     assert len(error.splitlines()) <= 6
+    assert [path.name for path in tmp_path.iterdir()] == ["small.gin"]
+
+
+def test_a_run_is_reported_and_exported(tmp_path, capsys):
+    assert cli.main([*TRAIN, "--config=PPOTrainer.normalize_observations = True"]) == 0
+    assert cli.main(["report", "run", "--out=report.html"]) == 0
+    assert "CartPole-v1" in (tmp_path / "report.html").read_text("utf-8")
+    assert cli.main(["export", "run", "--format=onnx", "--out=policy.onnx"]) == 0
+    assert "Wrote policy.onnx, and checked" in capsys.readouterr().out
+    export_samples.assert_same_actions(rl.load_policy("run"), tmp_path / "policy.onnx")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("export run --out=policy.onnx", "--format=onnx"),
+        ("export --format=onnx --out=policy.onnx", "one run folder"),
+        ("export run --format=tflite --out=policy", "saved_model"),
+        ("export run --format=onnx --out=policy.onnx", "run"),
+        ("report . --out=report.html", "metrics.jsonl"),
+        ("report .", "--out"),
+    ],
+)
+def test_a_mistake_in_a_report_or_an_export_writes_nothing(command, message, tmp_path, capsys):
+    assert cli.main(command.split()) == 1
+    assert message in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["small.gin"]
 
 

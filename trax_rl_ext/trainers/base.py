@@ -17,29 +17,25 @@ from trax_rl_ext import distributions, engine, shapes, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.engine.previews import preview_fields
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.records.config_text import RunConfig
-from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.stored_policy import describe_policy
-from trax_rl_ext.trainers import compile_cache, display, epochs, hooks, starting
+from trax_rl_ext.trainers import compile_cache, controls, display, epochs, hooks, starting
 from trax_rl_ext.trainers.binding import Binder
 from trax_rl_ext.trainers.cohort import Member, train_together
+from trax_rl_ext.trainers.configuration import config_of
 from trax_rl_ext.trainers.footprint import Need, Sizes, refuse_too_much
-from trax_rl_ext.trainers.freezing import Frozen, frozen_paths
-from trax_rl_ext.trainers.keeper import Bystander, Keeper, Subject
+from trax_rl_ext.trainers.keeper import Keeper, Subject, open_keeper
 from trax_rl_ext.trainers.plan import Callback, Plan
 from trax_rl_ext.trainers.q_critics import Runner
-from trax_rl_ext.trainers.reward_layer import RewardLayer
 from trax_rl_ext.trainers.run import Run, Score
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.standing import Standing
 from trax_rl_ext.trainers.terms import Extras, Terms
 from trax_rl_ext.trainers.valuation import Valuation
-
-_NO_SETTINGS = ("task", "output_dir", "allow_changes", "init_from", "seed")
 
 _logger = logging.getLogger(__name__)
 
@@ -76,7 +72,7 @@ class Trainer(abc.ABC):
     """The same, but only logged."""
     reward_layer: LayerSource | None = None
     """Maps fields of each new step, by name, to the reward that is learned from."""
-    frozen: Frozen = ()
+    frozen: controls.Frozen = ()
     """Layers, or patterns for their paths, whose weights and state stay as they start."""
     eval_task: RLTask | Callable[[], RLTask] | None = None
     """Where evaluations play, if not in `task`."""
@@ -94,8 +90,10 @@ class Trainer(abc.ABC):
         self._terms = Terms(
             self._binder.paths, self._policy_dist, self.extra_losses, self.extra_metrics
         )
-        self._eval_task = self._settle_eval_task()
-        self._learner = self._with_controls(self._declare())
+        self._eval_task = controls.evaluation_task(self.eval_task, self.task)
+        learner = dataclasses.replace(self._declare(), info_keys=self.task.info_keys)
+        learner = controls.with_reward_layer(learner, self.reward_layer, self._terms)
+        self._learner = controls.with_frozen(learner, self.frozen, self._binder.paths)
         self._terms.check_all_joined()
         placement = engine.Placement.current()
         self._footprint = self._needs(Sizes.of(self._learner.actor, self.task.observed_space))
@@ -258,19 +256,9 @@ class Trainer(abc.ABC):
 
     def describe(self) -> str:
         """Returns the task, and each update's networks, loss and fields, as text."""
-        task, state = self.task, self._driver.signature
-        lines = [
-            f"{type(self).__name__} on {task.env_name} ({task.backend} backend)",
-            f"observations: {task.observed_space}",
-            f"actions: {task.action_space}",
-            *(f"frozen: {path}" for path in sorted(self._learner.frozen)),
-        ]
-        blank = functools.partial(
-            self._learner.blank_experience, space=task.observed_space, shape=self._epoch_shape
+        return display.describe(
+            type(self).__name__, self.task, self._learner, self._driver.signature, self._epoch_shape
         )
-        for update in self._learner.updates:
-            lines += ["", *display.describe_update(update, state, jax.eval_shape(blank, state))]
-        return "\n".join(lines)
 
     def __repr__(self) -> str:
         if "_driver" not in vars(self):
@@ -325,38 +313,6 @@ class Trainer(abc.ABC):
 
     def _update_named(self, name: str) -> engine.Update:
         return next(update for update in self._learner.updates if update.name == name)
-
-    def _with_controls(self, learner: engine.Learner) -> engine.Learner:
-        """Adds to an algorithm what the settings of every trainer ask for."""
-        shaper = None
-        if self.reward_layer is not None:
-            layer = self._terms.build("reward_layer", self.reward_layer)
-            term = self._terms.by_name("reward_layer", layer, "reward_layer")
-            shaper = RewardLayer(term, learner.actor)
-        frozen = frozen_paths(self.frozen, self._binder.paths)
-        return dataclasses.replace(
-            learner,
-            updates=[dataclasses.replace(update, frozen=frozen) for update in learner.updates],
-            reward_shaper=shaper,
-            frozen=frozen,
-            info_keys=self.task.info_keys,
-        )
-
-    def _settle_eval_task(self) -> RLTask:
-        own = self.eval_task() if callable(self.eval_task) else self.eval_task or self.task
-        if not isinstance(own, RLTask):
-            raise UsageError(f"eval_task must be an RLTask (in gin: @eval/RLTask), but is {own!r}.")
-        ours, theirs = (
-            (spaces.observation_signature(x.observed_space), x.action_space, x.distribution is None)
-            for x in (self.task, own)
-        )
-        if ours != theirs:
-            raise UsageError(
-                f"eval_task must be of the kind of the task, with the spaces "
-                f"{self.task.observed_space} and {self.task.action_space}, but has "
-                f"{own.observed_space} and {own.action_space}."
-            )
-        return own
 
     def _make_binder(self) -> Binder:
         return Binder(self.task, self.normalize_observations)
@@ -425,12 +381,6 @@ class Trainer(abc.ABC):
     def _make_keeper(self, standing: Standing) -> Keeper | None:
         if self.output_dir is None:
             return None
-        if foreign := starting.foreign_format(os.fspath(self.output_dir)):
-            raise RunFolderError(
-                f"{self.output_dir} was written by {foreign.package}, and is never changed. To go "
-                f"on from its weights, give a new output_dir and set init_from = "
-                f"{os.fspath(self.output_dir)!r} (in gin: train_rl.init_from)."
-            )
         subject = Subject(
             identity=self._identity(),
             config=self._config,
@@ -439,32 +389,11 @@ class Trainer(abc.ABC):
             trained_weights=self._learner.trained_weights,
             stored_policy=self._stored_policy,
         )
-        folder = RunFolder(os.fspath(self.output_dir))
-        if standing.placement.host != jax.process_index():
-            raise UsageError(
-                "Of hosts that have joined, only the first can write checkpoints. For a run of its "
-                "own on each host, leave jax.distributed out."
-            )
-        kind = Keeper if standing.placement.host == 0 else Bystander
-        return kind(folder, subject, standing, self.allow_changes)
+        return open_keeper(os.fspath(self.output_dir), subject, standing, self.allow_changes)
 
     @functools.cached_property
     def _config(self) -> RunConfig:
-        # A subclass with its own __init__ passes its settings on to the class that declares them.
-        declaring = next(c for c in type(self).__mro__ if "__dataclass_fields__" in vars(c))
-        names = [field.name for field in dataclasses.fields(self) if field.init]
-        own = {k: getattr(self, k) for k in names if k not in _NO_SETTINGS}
-        in_force = self.task.in_force() | {declaring: own}
-        in_force["train_rl"] = {"trainer": type(self), "init_from": self.init_from} | dict(
-            in_force.get("train_rl", {})
-        )
-        continuous = getattr(self._policy_dist, "continuous", self._policy_dist)
-        if "policy_distribution" in own and type(continuous) is distributions.Gaussian:
-            in_force[distributions.Gaussian] = continuous.options
-        # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
-        subclasses = [cls for cls in type(self).__mro__ if declaring in cls.__mro__[1:]]
-        shadows = {f"{cls.__name__}.{k}" for cls in subclasses for k in own}
-        return RunConfig(in_force, shadows, self._config_imports)
+        return config_of(self)
 
 
 def _shipped(base: type) -> list[Any]:

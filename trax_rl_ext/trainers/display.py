@@ -8,6 +8,7 @@ import jax
 
 from trax_rl_ext import engine, shapes
 from trax_rl_ext.engine.objective import Context, Term
+from trax_rl_ext.envs import RLTask
 from trax_rl_ext.shapes import Tree
 
 _WIDTH, _HEIGHT, _MOST_POINTS = 160, 24, 160
@@ -37,8 +38,30 @@ def trainer_html(title: str, description: str, history: History) -> str:
     )
 
 
-def describe_update(update: engine.Update, state: engine.TrainState, experience: Tree) -> list[str]:
-    """Returns lines with an update's networks, and its loss as a tree. Both may be signatures."""
+def describe(
+    name: str,
+    task: RLTask,
+    learner: engine.Learner,
+    state: engine.TrainState,
+    epoch_shape: engine.EpochShape,
+) -> str:
+    """Returns the task and each update as text. The state may be a signature."""
+    lines = [
+        f"{name} on {task.env_name} ({task.backend} backend)",
+        f"observations: {task.observed_space}",
+        f"actions: {task.action_space}",
+        *(f"frozen: {path}" for path in sorted(learner.frozen)),
+    ]
+    experience = jax.eval_shape(
+        lambda state: learner.blank_experience(state, task.observed_space, epoch_shape), state
+    )
+    for update in learner.updates:
+        lines += ["", *_update_lines(update, state, experience)]
+    return "\n".join(lines)
+
+
+def _update_lines(update: engine.Update, state: engine.TrainState, experience: Tree) -> list[str]:
+    """Returns lines with an update's networks, and its loss as a tree."""
     objective = update.objective
 
     def signatures(state: engine.TrainState, experience: Tree) -> tuple[Tree, Tree]:

@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from trax_rl_ext.engine import TrainState
-from trax_rl_ext.errors import RunFolderError
+from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.records import events, provenance
 from trax_rl_ext.records.arrays import fill, sha256
 from trax_rl_ext.records.changes import InForce
@@ -19,6 +20,7 @@ from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import Report, read_reports
 from trax_rl_ext.shapes import Tree
+from trax_rl_ext.trainers import starting
 from trax_rl_ext.trainers.standing import Standing
 
 _ADVICE = "Resume it with its own config.gin and seed, or give a new output_dir."
@@ -218,6 +220,25 @@ class Bystander(Keeper):
 
     def keep_episodes(self, episodes: Mapping[str, np.ndarray]) -> None:
         pass
+
+
+def open_keeper(
+    output_dir: str, subject: Subject, standing: Standing, allow_changes: bool
+) -> Keeper:
+    """Returns this host's keeper of a folder."""
+    if foreign := starting.foreign_format(output_dir):
+        raise RunFolderError(
+            f"{output_dir} was written by {foreign.package}, and is never changed. To go on from "
+            f"its weights, give a new output_dir and set init_from = {output_dir!r} (in gin: "
+            "train_rl.init_from)."
+        )
+    if standing.placement.host != jax.process_index():
+        raise UsageError(
+            "Of hosts that have joined, only the first can write checkpoints. For a run of its "
+            "own on each host, leave jax.distributed out."
+        )
+    kind = Keeper if standing.placement.host == 0 else Bystander
+    return kind(RunFolder(output_dir), subject, standing, allow_changes)
 
 
 def _lasting(state: TrainState) -> Any:
