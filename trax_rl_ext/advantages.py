@@ -18,6 +18,18 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers import scan_episodes
 from trax_rl_ext.shapes import Array
 
+__all__ = [
+    "close_episodes",
+    "discounted_returns",
+    "gae",
+    "mask_discount",
+    "monte_carlo",
+    "tape_gae",
+    "tape_returns",
+    "td_k",
+    "td_lambda",
+]
+
 Estimator = Callable[[Array, Array, Array, Array, Array], Array]
 
 

@@ -5,6 +5,16 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+__all__ = [
+    "Error",
+    "LayerError",
+    "MissingHookError",
+    "RunFolderError",
+    "TrainingError",
+    "UsageError",
+    "WorkerError",
+]
+
 
 class Error(Exception):
     """A failure whose message names the cause and the fix."""

@@ -18,6 +18,8 @@ from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, c
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Tree
 
+__all__ = ["SGD", "Adafactor", "Adam", "Momentum", "Optimizer", "RMSProp"]
+
 _P = ParamSpec("_P")
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from trax_rl_ext.errors import UsageError, import_extra
 from trax_rl_ext.trainers import Trainer
 
+__all__ = ["plot_curves", "plot_memory_probe", "plot_scores"]
+
 
 def plot_memory_probe(
     trainer: Trainer, observations: Iterable[Any], action: Any = None, axes: Any = None

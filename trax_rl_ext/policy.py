@@ -13,7 +13,7 @@ from trax_rl_ext.engine import Actor
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack
-from trax_rl_ext.models import ForbidActions
+from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.shapes import Tree
 
 NETWORK_NAME = "policy"

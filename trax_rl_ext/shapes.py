@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+__all__ = ["ShapeDtype", "assert_same_shape", "assert_shape_equals", "signature"]
+
 Array = jax.Array
 Tree = Any
 """Arrays nested in tuples, lists and dictionaries."""

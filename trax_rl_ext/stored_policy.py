@@ -12,8 +12,8 @@ from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.engine import Actor, HierarchicalActor
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.layers.lookback import lookbacks
-from trax_rl_ext.models import QHeads, build_layer
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.models.quality import QHeads
 from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy
 from trax_rl_ext.records.arrays import Arrays, fill
 from trax_rl_ext.records.folder import RunFolder

@@ -1,5 +1,7 @@
 """Loss terms that are ready for `extra_losses`. Each is also a pattern for one of your own."""
 
+import functools
+
 import gin
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,10 @@ from trax_rl_ext import recipes, spaces
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.stored_policy import StoredPolicy
+from trax_rl_ext.trainers.maml.storage import is_meta_trained
 
 __all__ = ["ActionSmoothness", "BehaviorCloning", "KLToPolicy", "QScaledCloning", "RewardPredictor"]
 
@@ -56,9 +60,14 @@ def RewardPredictor() -> tl.Layer:
 
 
 @gin.configurable(denylist=["distribution"])
-def KLToPolicy(output_dir: str, distribution: Distribution) -> tl.Layer:
+def KLToPolicy(output_dir: str, distribution: Distribution | None = None) -> LayerSource:
     """KL(the policy in that run folder ‖ the one in training), whose trainer gives the rest."""
-    saved = StoredPolicy.read(output_dir).to_policy()
+    if distribution is None:
+        return functools.partial(KLToPolicy, output_dir=output_dir)
+    stored = StoredPolicy.read(output_dir)
+    if is_meta_trained(stored):
+        raise UsageError(f"KLToPolicy needs a run of another trainer than MAML, not {output_dir}.")
+    saved = stored.to_policy()
     blank = spaces.blank_observations(saved.observed_space, 1)
     if saved.actor.blank_memory(saved.variables, blank):
         raise UsageError(f"The policy in {output_dir} has memory. Give KLToPolicy one without.")

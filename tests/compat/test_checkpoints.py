@@ -118,6 +118,13 @@ def test_a_pickle_that_names_anything_else_is_refused_and_not_run(tmp_path):
     with pytest.raises(RunFolderError, match="array of object"):
         tl.Dense(2).init_from_file(write(tmp_path / "model.pkl.gz", np.dtype(object)))
 
+    class Pointers:
+        def __reduce__(self):
+            return np.ndarray, ((1,), "O", bytes(8))
+
+    with pytest.raises(RunFolderError, match="takes no arguments"):
+        tl.Dense(2).init_from_file(write(tmp_path / "model.pkl.gz", {"flat_weights": [Pointers()]}))
+
 
 @pytest.mark.parametrize("damage", [b"", b"\x80\x04]\x94.", "cut", "lost"])
 def test_a_damaged_checkpoint_is_named(damage, tmp_path):

@@ -229,8 +229,8 @@ CATALOG = {
     ),
     "AWRWeights": Entry(losses.AWRWeights(0.5, 3), ADVANTAGES, lambda s: weights(s.advantages)),
     **{
-        f"AWRWeight-{name}": Entry(
-            losses.AWRWeight(name, 0.5, 3),
+        f"AWRWeightStatistic-{name}": Entry(
+            losses.AWRWeightStatistic(name, 0.5, 3),
             ADVANTAGES,
             lambda s, name=name: getattr(np, name)(weights(s.advantages)),
         )

@@ -73,7 +73,7 @@ def test_awr_weight_metrics_report_the_weights_that_the_loss_uses():
     _, gradient = value_and_gradient(losses.AWRLoss(*options), 0 * MASK, advantages, MASK, MASK)
     used = -np.asarray(gradient)[MASK != 0] * MASK.sum()
     for statistic in ("mean", "std", "min", "max"):
-        reported = jax.jit(losses.AWRWeight(statistic, *options))((advantages, MASK))
+        reported = jax.jit(losses.AWRWeightStatistic(statistic, *options))((advantages, MASK))
         assert_close(reported, getattr(np, statistic)(used))
 
 
@@ -120,7 +120,7 @@ def test_constant_returns_have_no_variance_to_explain(value):
         (lambda: losses.PPOLoss(0), "epsilon must be a number above 0"),
         (lambda: losses.ValueLoss(-1), "clip must be a number above 0, or None"),
         (lambda: losses.AWRLoss(0, 20), "beta must be a number above 0"),
-        (lambda: losses.AWRWeight("median", 1, 20), "statistic must be one of 'mean'"),
+        (lambda: losses.AWRWeightStatistic("median", 1, 20), "statistic must be one of 'mean'"),
         (lambda: losses.ApproximateKL("k3"), "estimator must be one of 'nonnegative'"),
     ],
 )

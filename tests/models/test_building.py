@@ -3,7 +3,8 @@ import pytest
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models import Value, build_layer
+from trax_rl_ext.models import Value
+from trax_rl_ext.models.building import build_layer
 
 
 def test_a_layer_stands_for_itself():

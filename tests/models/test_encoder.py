@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from tests.layers.samples import assert_close, network_of
 from tests.models.samples import OBSERVATIONS, STEPS
 from trax_rl_ext import recipes, spaces
-from trax_rl_ext.models import ObservationEncoder
+from trax_rl_ext.models.encoder import ObservationEncoder
 
 CASES = {
     "one_hot": (Discrete(3, start=5), False, 6, [0, 1, 0]),

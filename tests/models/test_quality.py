@@ -10,6 +10,9 @@ from scipy import special
 from tests.layers.samples import assert_close, normal, random_variables, steps_of
 from trax_rl_ext import layers as tl
 from trax_rl_ext import models
+from trax_rl_ext.models.encoder import ActionEncoder
+from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
+from trax_rl_ext.models.quality import QHeads
 
 X = normal(2, 3, 4)
 STEPS = steps_of(np.ones((2, 3), bool))
@@ -30,7 +33,7 @@ def test_a_dueling_head_adds_centred_advantages_to_the_value():
 
 
 def test_heads_are_averaged_for_acting_and_exposed_for_training():
-    result, weights = run(models.QHeads([tl.Dense(2), tl.Dense(2)], [tl.Dense(2), tl.Dense(2)]), X)
+    result, weights = run(QHeads([tl.Dense(2), tl.Dense(2)], [tl.Dense(2), tl.Dense(2)]), X)
     each = np.stack([X @ kernel + bias for kernel, bias in weights], axis=2)
     assert_close(result.outputs, each[:, :, :2].mean(axis=2))
     expected = {"features": X, "q_values": each[:, :, :2], "log_variances": each[:, :, 2:]}
@@ -40,10 +43,11 @@ def test_heads_are_averaged_for_acting_and_exposed_for_training():
 def test_actions_are_injected_after_the_body():
     model = models.Value(tl.Dense(5), inject_actions=True, inject_actions_n_layers=0)
     actions = normal(2, 3, 2)
-    result, [body, head] = run(model, (X, actions))
+    result, [body, of_features, of_actions, head] = run(model, (X, actions))
     features = X @ body[0] + body[1]
     assert_close(result.exposed["features"], features)
-    assert_close(result.outputs, np.concatenate([features, actions], axis=-1) @ head[0] + head[1])
+    joined = features @ of_features[0] + of_features[1] + actions @ of_actions[0] + of_actions[1]
+    assert_close(result.outputs, joined @ head[0] + head[1])
 
 
 @pytest.mark.parametrize(
@@ -58,17 +62,17 @@ def test_actions_are_injected_after_the_body():
 )
 def test_a_critic_reads_actions_one_hot_or_clipped_and_scaled(space, action, expected):
     actions = np.broadcast_to(action, (2, 3, *np.shape(action)))
-    assert run(models.ActionEncoder(space), actions)[0].outputs[1, 2].tolist() == expected
+    assert run(ActionEncoder(space), actions)[0].outputs[1, 2].tolist() == expected
 
 
 @pytest.mark.parametrize(
     ("layer", "parameter", "expected"),
     [
-        (models.EpsilonGreedy, 0.3, [0.1, 0.8, 0.1]),
-        (models.EpsilonGreedy, 0.0, [0, 1, 0]),
-        (models.EpsilonGreedy, 1.0, [1 / 3] * 3),
-        (models.Boltzmann, 2.0, special.softmax([0, 0.6, -2])),
-        (models.Boltzmann, 0.0, [1 / 3] * 3),
+        (EpsilonGreedy, 0.3, [0.1, 0.8, 0.1]),
+        (EpsilonGreedy, 0.0, [0, 1, 0]),
+        (EpsilonGreedy, 1.0, [1 / 3] * 3),
+        (Boltzmann, 2.0, special.softmax([0, 0.6, -2])),
+        (Boltzmann, 0.0, [1 / 3] * 3),
     ],
 )
 def test_exploration_has_these_probabilities_and_a_greedy_mode(layer, parameter, expected):

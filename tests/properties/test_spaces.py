@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import special, stats
 
-from trax_rl_ext import models, spaces
+from trax_rl_ext import spaces
 from trax_rl_ext.distributions import trainable_distribution
+from trax_rl_ext.models.encoder import ObservationEncoder
 
 SHAPES = array_shapes(min_dims=1, max_dims=2, max_side=2)
 STARTS, SIZES = st.integers(-5, 5), st.integers(1, 4)
@@ -78,7 +79,7 @@ def test_an_element_survives_being_stored_and_a_space_being_described(space):
 def test_an_observation_is_encoded_as_gymnasium_flattens_it(space):
     element = sample(space)
     stored = jax.tree.map(lambda x: x[None], spaces.stack_observations(space, [element]))
-    features = jax.jit(models.ObservationEncoder(space, False, False))(stored)
+    features = jax.jit(ObservationEncoder(space, False, False))(stored)
     np.testing.assert_allclose(np.ravel(features), flattened(space, element), rtol=1e-6)
 
 

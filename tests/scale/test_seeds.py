@@ -52,9 +52,9 @@ def record(folder):
 def test_each_seed_is_the_run_that_it_would_be_alone(cls, backend, tmp_path, caplog):
     configure(cls, backend)
     with programs_of_epochs(caplog) as programs:
-        results = workflows.train_seeds(tmp_path / "all", first_seed=5, n_seeds=3)
+        results = workflows.train_seeds(tmp_path / "all", seed=5, n_seeds=3)
     assert len(programs) == 1
-    workflows.train_seeds(tmp_path / "alone", first_seed=6)
+    workflows.train_seeds(tmp_path / "alone", seed=6)
     digests = [summary(tmp_path / f"all/seed_{k}")["weights_sha256"] for k in (5, 6, 7)]
     assert len(set(digests)) == 3
     assert digests[1] == summary(tmp_path / "alone")["weights_sha256"]
@@ -67,7 +67,7 @@ def test_seeds_resume_from_wherever_each_stands(tmp_path):
     configure(VPG, n_epochs=2)
     workflows.train_seeds(tmp_path / "parts", n_seeds=2)
     gin.bind_parameter("train_rl.n_epochs", 5)
-    workflows.train_seeds(tmp_path / "parts/seed_1", first_seed=1)
+    workflows.train_seeds(tmp_path / "parts/seed_1", seed=1)
     for name in ("parts", "whole"):
         workflows.train_seeds(tmp_path / name, n_seeds=3)
     for k in range(3):
@@ -174,7 +174,7 @@ def test_a_subclass_is_made_for_each_seed_and_its_own_loop_is_refused():
 
     configure(VPG)
     gin.bind_parameter("train_rl.trainer", Noting)
-    workflows.train_seeds(None, first_seed=3, n_seeds=2, dry_run=True)
+    workflows.train_seeds(None, seed=3, n_seeds=2, dry_run=True)
     assert seen == [3, 4]
     Noting.run_until = lambda self, **options: None
     with pytest.raises(UsageError, match="Noting has its own run_until"):

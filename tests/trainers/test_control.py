@@ -191,3 +191,17 @@ def test_a_trainer_displays_itself_and_names_stay_text():
     assert repr(trainer) == "<PPOTrainer on CartPole-v1, after 128 interactions>"
     assert (page.count("<polyline"), page.count("&lt;script&gt;")) == (len(trainer.history), 2)
     assert name not in page
+
+
+def test_a_resumed_trainer_shows_a_metric_that_was_not_finite(tmp_path):
+    broken = {"policy/broken": tl.Fn("Broken", lambda rewards: rewards * np.nan)}
+    train(make_small(catalog.VPG, output_dir=tmp_path, extra_metrics=broken))
+    resumed = make_small(catalog.VPG, output_dir=tmp_path, extra_metrics=broken)
+    assert "metrics/broken</td><td>nan</td><td></td>" in resumed._repr_html_()
+
+
+def test_a_trust_region_has_nothing_to_move_in_a_frozen_policy():
+    trainer = make_small(catalog.TRPO, frozen=["policy"])
+    before = trainer.weights
+    changed = [k for k, v in train(trainer).weights.items() if (v[0] != before[k][0]).any()]
+    assert changed == [path for path in before if path.startswith("value")] != []

@@ -1,5 +1,7 @@
 """Recording Minari datasets and videos, and learning from the datasets."""
 
+import functools
+
 import gymnasium
 import imageio.v2 as imageio
 import minari
@@ -13,7 +15,7 @@ from tests.trainers.catalog import have_same_weights, make_small, train
 from trax_rl_ext import cli
 from trax_rl_ext import layers as tl
 from trax_rl_ext.envs import datasets
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import AWRJointTrainer, AWRTrainer, PPOTrainer
 from trax_rl_ext.workflows import playback
 
@@ -102,6 +104,32 @@ def test_epochs_go_round_the_episodes_with_their_true_ends_and_successors(size):
     }
 
 
+def test_the_rows_of_an_epoch_are_spread_evenly_over_the_dataset():
+    task = rl.RLTask(Untouchable(gymnasium.spaces.Discrete(2)), n_envs=4)
+    episodes = [datasets.Episode([np.float32([x])] * 2, [0], [0], True) for x in range(7)]
+    datasets.record("seven-v0", task, episodes)
+    trainer = AWRTrainer(task, dataset="seven-v0", n_interactions_per_epoch=8)
+    assert set(trainer._driver._rows(trainer._standing.state).observations.flat) == set(range(7))
+
+
+def test_a_dataset_that_has_grown_is_a_change(tmp_path):
+    task, _ = bandit(AWRTrainer)
+    settings = {"dataset": "bandit-v0", "output_dir": tmp_path / "run", "n_eval_episodes": 0}
+    train(make_small(AWRTrainer, task, **settings))
+    bandit(AWRTrainer)
+    with pytest.raises(RunFolderError, match="size was 60 steps, and is 120 steps"):
+        make_small(AWRTrainer, task, **settings)
+    assert make_small(AWRTrainer, task, allow_changes=True, **settings).current_epoch == 1
+
+
+def test_recording_keeps_the_wrapped_rewards_and_scores_the_environments_own():
+    hundredfold = functools.partial(gymnasium.wrappers.TransformReward, func=lambda x: 100 * x)
+    task = rl.RLTask("CartPole-v1", max_steps=3, wrappers=[hundredfold])
+    policy = make_small(PPOTrainer, task).to_policy()
+    assert playback.record_dataset("paid-v0", task, policy, 2, 0, 0).tolist() == [3, 3]
+    assert minari.load_dataset("paid-v0")[0].rewards.tolist() == [100] * 3
+
+
 def test_mistakes_are_named():
     task, _ = bandit(AWRTrainer)
     for settings, message in [
@@ -141,10 +169,10 @@ def test_evaluate_records_and_adds_to_a_dataset_and_films_an_episode(tmp_path, c
 
 
 def test_an_environment_that_cannot_draw_leaves_no_file(tmp_path):
-    task = probes.rooms_task()
+    train(make_small(PPOTrainer, rl.RLTask(rl.envs.SubgoalNavigation), output_dir=tmp_path / "run"))
     with pytest.raises(UsageError, match="cannot draw itself"):
-        playback.film(tmp_path / "x.gif", task, make_small(PPOTrainer, task).to_policy(), 0, 0)
-    assert not list(tmp_path.glob("*.gif"))
+        rl.workflows.evaluate_run(tmp_path / "run", video=tmp_path / "x.gif", record="blind-v0")
+    assert not [*tmp_path.glob("*.gif"), *tmp_path.glob("datasets/blind*")]
 
 
 @pytest.mark.slow

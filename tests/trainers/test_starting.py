@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+import gin
 import gymnasium
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from tests.trainers import catalog
 from tests.trainers.catalog import have_same_weights, make_small, train
 from trax_rl_ext import cli
 from trax_rl_ext import layers as tl
-from trax_rl_ext.errors import RunFolderError
+from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import PPOTrainer, targets
 from trax_rl_ext.workflows.evaluation import describe_returns, evaluate_run
 
@@ -48,6 +49,22 @@ def test_another_algorithm_can_take_the_policy_but_another_model_cannot(tmp_path
         make_small(PPOTrainer, init_from=tmp_path, body=lambda: tl.Dense(3))
 
 
+def test_a_start_never_drops_a_stored_layer_or_changes_the_model_in_silence(tmp_path, caplog):
+    def make(*layers, **settings):
+        return make_small(catalog.VPG, body=lambda: [layer() for layer in layers], **settings)
+
+    dense = functools.partial(tl.Dense, 4)
+    train(make(dense, tl.Tanh, dense, output_dir=tmp_path, normalize_observations=True))
+    make(dense, tl.Tanh, dense, init_from=tmp_path, normalize_observations=True)
+    assert "differs" not in caplog.text
+    make(dense, tl.Relu, dense, init_from=tmp_path, normalize_observations=True)
+    assert "Its weights fit, but may act otherwise" in caplog.text
+    with pytest.raises(RunFolderError, match=r"Normalize.*needed nothing"):
+        make(dense, tl.Tanh, dense, init_from=tmp_path)
+    with pytest.raises(RunFolderError, match=r"Dense.*needed nothing"):
+        make(dense, tl.Tanh, init_from=tmp_path, normalize_observations=True)
+
+
 def test_evaluate_scores_a_run_from_python_by_its_stored_policy(tmp_path, capsys):
     idle = {"policy/idle": tl.Fn("Idle", lambda entropy: 0 * entropy)}
     task = rl.RLTask("CartPole-v1", n_envs=4, max_steps=60)
@@ -71,6 +88,48 @@ def test_evaluate_builds_the_users_own_layers_from_the_config(tmp_path):
     rl.workflows.load_config([tmp_path / "own.gin"])
     expected = rl.workflows.train_rl(tmp_path / "run", seed=2).evaluate(4)
     np.testing.assert_array_equal(evaluate_run(tmp_path / "run", 4), expected)
+
+
+def test_evaluate_finds_the_evaluation_task_of_a_subclass(tmp_path):
+    @gin.configurable
+    class OwnInit(catalog.VPG):
+        def __init__(self, task, **settings):
+            super().__init__(task, **settings)
+
+    bindings = ["train_rl.trainer = @OwnInit", "train_rl.n_epochs = 1", "eval/RLTask.max_steps = 3"]
+    bindings += ["RLTask.env = 'CartPole-v1'", "PolicyGradientTrainer.eval_task = @eval/RLTask"]
+    rl.workflows.load_config([], bindings)
+    rl.workflows.train_rl(tmp_path)
+    assert evaluate_run(tmp_path, 2).tolist() == [3, 3]
+
+
+def test_evaluate_names_what_it_cannot_use(tmp_path, caplog):
+    short = rl.RLTask("CartPole-v1", max_steps=3)
+    train(make_small(catalog.VPG, output_dir=tmp_path, eval_task=short))
+    with pytest.raises(UsageError, match=r"given PolicyGradientTrainer\.eval_task in Python"):
+        evaluate_run(tmp_path)
+
+    def evaluate(binding):
+        return evaluate_run(
+            tmp_path, 1, bindings=["PolicyGradientTrainer.eval_task = None", binding]
+        )
+
+    assert evaluate("RLTask.max_steps = 2").tolist() == [2]
+    for binding, message in [
+        ("evl/RLTask.max_steps = 2", "Nothing enters the scope 'evl'"),
+        ("RLTask.max_steps = %LIMIT", "%LIMIT has no value"),
+        ("RLTask.env = 'Acrobot-v1'", "The policy was trained with Box"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            evaluate(binding)
+
+
+def test_evaluate_adapts_a_meta_trained_run(tmp_path):
+    task = rl.RLTask(rl.envs.bandit_tasks)
+    sizes = {"n_tasks_per_epoch": 2, "n_eval_tasks": 2, "n_eval_episodes": 4}
+    trainer = train(catalog.MAML(task, output_dir=tmp_path, seed=5, **sizes))
+    (tmp_path / "summary.json").unlink()
+    np.testing.assert_array_equal(evaluate_run(tmp_path, 3), trainer.evaluate(3))
 
 
 def test_the_interval_is_students_and_one_episode_has_none():

@@ -76,10 +76,10 @@ def test_a_weight_follows_its_schedule_over_the_interactions(cls):
     trainer = make_small(cls, pendulum(), extra_losses={"policy/push": (push_to(1.5), late)})
     train(trainer, 3)
     assert have_same_weights(plain, trainer)
-    assert (latest(trainer, "weights/push"), latest(trainer, "gradients/push")) == (0, 0)
+    assert (latest(trainer, "loss_weights/push"), latest(trainer, "gradients/push")) == (0, 0)
     assert latest(trainer, "metrics/push") > 1  # Its own value is logged without the weight.
     assert not have_same_weights(train(plain), train(trainer))
-    assert latest(trainer, "weights/push") == 5
+    assert latest(trainer, "loss_weights/push") == 5
 
 
 def test_the_logged_gradient_is_the_weighted_terms_own():
@@ -117,6 +117,7 @@ def test_the_loss_is_described_as_a_tree_with_what_each_term_reads():
     assert (
         "└─ loss bc, with a weight of 0.5 at first\n     reads log_probs: float32[16, 1]\n" in tree
     )
+    assert "values" in make_small(PPOJointTrainer).sample_fields("joint")
     with pytest.raises(UsageError, match="no update 'value'"):
         make_small(catalog.VPG).sample_fields("value")
 
@@ -150,9 +151,7 @@ def test_the_kl_to_a_saved_policy(tmp_path):
         make_small(PPOTrainer, pendulum(), output_dir=tmp_path, optimizer=rl.optimizers.Adam(0.05))
     )
 
-    def anchor(distribution):
-        return terms.KLToPolicy(tmp_path, distribution)
-
+    anchor = terms.KLToPolicy(tmp_path)
     settings = {"extra_metrics": {"policy/kl": anchor}, "train_steps_per_epoch": 0}
     same = train(make_small(PPOTrainer, pendulum(), init_from=tmp_path, **settings))
     assert latest(same, "metrics/kl") == pytest.approx(0, abs=1e-6)

@@ -42,7 +42,7 @@ def test_curves_align_unequal_intervals_and_extend_no_run(tmp_path):
 
 def test_a_long_curve_is_averaged_and_not_sampled(tmp_path):
     write_run(tmp_path / "a", [i + 100 * (-1) ** i for i in range(1001)], every=1)
-    curve = reports.summarize_curves(reports.load_runs(tmp_path), most_points=11)
+    curve = reports.summarize_curves(reports.load_runs(tmp_path), max_points=11)
     assert curve["n_interactions"].tolist() == list(range(1, 1002, 100))
     np.testing.assert_allclose(curve["mean"][1:-1], range(100, 1000, 100), atol=1)
 
@@ -107,7 +107,7 @@ def test_a_frame_can_be_filtered_and_relabelled(tmp_path):
     ("mistake", "message"),
     [
         (lambda runs: reports.summarize_curves(runs, "rl/avg_retrun"), "mean 'rl/avg_return'"),
-        (lambda runs: reports.summarize_curves(runs, most_points=0), "most_points must be"),
+        (lambda runs: reports.summarize_curves(runs, max_points=0), "max_points must be"),
         (lambda runs: reports.summarize_curves("runs/"), "load_runs"),
         (lambda runs: reports.summarize_scores(runs, "best"), "'evaluation', 'training'"),
         (lambda runs: reports.compare_variants(runs), "measure='training'"),

@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import models, shapes
+from trax_rl_ext import shapes
 from trax_rl_ext.errors import RunFolderError
+from trax_rl_ext.models.exploration import EpsilonGreedy
 from trax_rl_ext.shapes import Tree
 
 _POLICY_FILES = ("model.pkl.gz", "policy/model.pkl.gz")
@@ -46,9 +47,10 @@ _ALLOWED = {
     "builtins.list": list,
     "collections.defaultdict": collections.defaultdict,
     "numpy.dtype": _plain_dtype,
-    "numpy.ndarray": np.ndarray,
-    # NumPy has moved these functions, but still names them when it pickles.
-    "numpy.core.multiarray._reconstruct": np.zeros(1).__reduce__()[0],
+    # A pickle only passes the class on. Called, it could make an array of any dtype from bytes.
+    "numpy.ndarray": object,
+    "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
+    # NumPy has moved these functions since.
     "numpy.core.multiarray.scalar": np.float32(0).__reduce__()[0],
     "numpy.core.numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],
     "trax.shapes.ShapeDtype": _ShapeDtype,
@@ -147,7 +149,8 @@ def _policy_file(folder: str) -> Any:
 
 def _with_stored(variables: tl.Variables, network: tl.Network, path: Path) -> tl.Variables:
     checkpoint, layers = Checkpoint.read(path), list(network.layer.walk())
-    ours = [x for x in layers if x.name == "Encoder" or isinstance(x, models.EpsilonGreedy)]
+    encoder = network.layer.sublayers[0]
+    ours = [encoder, *(layer for layer in layers if isinstance(layer, EpsilonGreedy))]
     left_out = {part for layer in ours for part in layer.walk()}
     paths = [network.path_of(layer) for layer in dict.fromkeys(layers) if layer not in left_out]
     parts = {}

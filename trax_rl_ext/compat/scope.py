@@ -7,6 +7,7 @@ from trax_rl_ext.errors import UsageError
 _SUPERVISED = "supervised training"
 _DATA = "the data pipeline"
 _SIMULATED = "the simulated-environment trainers"
+_LOOP = "the inner parts of the agents that train by Trax's supervised loop"
 _EARLIEST = "the trainers from before light_rl"
 
 # Modules and configurables, by their last name.
@@ -19,6 +20,7 @@ _OUT_OF_SCOPE = {
         online_tune online_tune_env OnlineTuneEnv SimPLe RawSimulatedEnvProblem BoxSpaceSerializer
         SerializedSequenceSimulatedEnvProblem cartpole_done_fn cartpole_reward_fn acrobot_done_fn
         acrobot_reward_fn onlinetune_done_fn onlinetune_reward_fn""",
+    _LOOP: "policy_tasks value_tasks LoopPolicyAgent LoopActorCriticAgent ValueAgent",
     _EARLIEST: "trainers ppo ppo_trainer awr_trainer base_trainer AwrTrainer",
 }
 _PARTS = {name: part for part, names in _OUT_OF_SCOPE.items() for name in names.split()}

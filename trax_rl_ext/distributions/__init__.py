@@ -1,7 +1,7 @@
 """Distributions over actions, parametrised by the last axis of a network's output."""
 
 from trax_rl_ext.distributions.base import Distribution, LogLoss
-from trax_rl_ext.distributions.categorical import FORBIDDEN, Categorical, JointChoice, is_allowed
+from trax_rl_ext.distributions.categorical import Categorical, JointChoice
 from trax_rl_ext.distributions.for_spaces import (
     create_distribution,
     squashed_distribution,
@@ -11,7 +11,6 @@ from trax_rl_ext.distributions.gaussian import Gaussian
 from trax_rl_ext.distributions.mixed import Mixed
 
 __all__ = [
-    "FORBIDDEN",
     "Categorical",
     "Distribution",
     "Gaussian",
@@ -19,7 +18,6 @@ __all__ = [
     "LogLoss",
     "Mixed",
     "create_distribution",
-    "is_allowed",
     "squashed_distribution",
     "trainable_distribution",
 ]

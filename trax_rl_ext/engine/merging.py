@@ -16,7 +16,7 @@ from jax.extend import core
 from trax_rl_ext.shapes import Array
 
 # The parameters that hold the programs of calls. No gradient is left to take, so they are inlined.
-_CALLS = {
+CALLS = {
     "jit": "jaxpr",
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
@@ -49,8 +49,8 @@ def outline(program: core.ClosedJaxpr, with_numbers: bool = False) -> Hashable:
 
     def of_equation(equation: core.JaxprEqn) -> Hashable:
         name, parameters = equation.primitive.name, equation.params
-        values = [parameters[_CALLS[name]]] if name in _CALLS else list(parameters.values())
-        is_opened = name in _CALLS or name in _CONTROL
+        values = [parameters[CALLS[name]]] if name in CALLS else list(parameters.values())
+        is_opened = name in CALLS or name in _CONTROL
         atoms = tuple(map(of_atom, [*equation.invars, *equation.outvars]))
         return name, atoms, of_parameter(values, with_numbers or not is_opened)
 
@@ -95,8 +95,8 @@ def _apply(equations: Sequence[core.JaxprEqn], index: Array, operands: list[Any]
     def inner(name: str) -> list[Any]:
         return [equation.params[name] for equation in equations]
 
-    if primitive.name in _CALLS:
-        return function(inner(_CALLS[primitive.name]))(*operands)
+    if primitive.name in CALLS:
+        return function(inner(CALLS[primitive.name]))(*operands)
     if primitive.name == "cond":
         branches = [function(programs) for programs in zip(*inner("branches"), strict=True)]
         return jax.lax.switch(operands[0], branches, *operands[1:])

@@ -15,7 +15,7 @@ from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.frame import Collection, Mode
-from trax_rl_ext.layers.network import Result
+from trax_rl_ext.layers.network import Result, paths_of
 from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.shapes import Array, Tree
 
@@ -203,7 +203,7 @@ class Objective:
     @property
     def paths(self) -> frozenset[str]:
         """The paths of the losses' layers, whose weights are trained too."""
-        return tl.paths_of(term.network for term in self.all_losses.values())
+        return paths_of(term.network for term in self.all_losses.values())
 
     def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
         """Returns the variables with the terms' own, after checking every term."""

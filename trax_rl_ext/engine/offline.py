@@ -67,7 +67,8 @@ class OfflineDriver(Driver):
             mask = times < data.lengths[first]
             steps = beginnings[first] + times * mask
         else:
-            first = (offset + rows * max(n_episodes // n_rows, 1)) % n_episodes
+            evenly = (offset + rows * self._ends[-1] // n_rows) % self._ends[-1]
+            first = np.searchsorted(self._ends, evenly, side="right")
             steps = (beginnings[first] + epoch * n_steps + times) % self._ends[-1]
             mask = np.ones(steps.shape, bool)
         episodes = np.searchsorted(self._ends, steps, side="right")

@@ -10,6 +10,7 @@ import optax
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
 from trax_rl_ext.layers.frame import Collection
+from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array
 
 
@@ -23,7 +24,7 @@ class TargetNetworks:
 
     def init(self, weights: Collection) -> Collection:
         """Returns real copies, since an array cannot be donated twice."""
-        paths = tl.paths_of(self.networks)
+        paths = paths_of(self.networks)
         return {path: jax.tree.map(jnp.copy, x) for path, x in weights.items() if path in paths}
 
     def follow(self, copies: Collection, weights: Collection, n_steps: Array) -> Collection:

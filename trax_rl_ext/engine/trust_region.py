@@ -41,7 +41,8 @@ class TrustRegionStep:
         (value, evaluation), all_gradients = jax.value_and_grad(loss, has_aux=True)(weights)
         others, start = split(weights, self.paths)
         other_gradients, gradients = split(all_gradients, self.paths)
-        full_step = self.natural_gradient.step(loss, start, gradients, self.max_kl)
+        # The whole policy may be frozen.
+        full_step = start and self.natural_gradient.step(loss, start, gradients, self.max_kl)
         old, mask = (evaluation.fields[name] for name in self.watches)
 
         def attempt(search: tuple[Array, Collection, Array, Array]) -> tuple[Tree, ...]:

@@ -17,6 +17,7 @@ from trax_rl_ext.engine.state import TrainState, tally
 from trax_rl_ext.engine.step_rules import Step, StepRule
 from trax_rl_ext.engine.target_networks import TargetNetworks
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array, Tree
 
 
@@ -58,13 +59,13 @@ class Update:
         logs = [self._tag(name) for name in (*self.step_rule.logs, "steps_per_epoch")]
         logs += [f"metrics/{name}" for name in self.objective.names]
         for name, term in self._extras.items():
-            logs += [f"gradients/{name}", *[f"weights/{name}"] * (term.weight is not None)]
+            logs += [f"gradients/{name}", *[f"loss_weights/{name}"] * (term.weight is not None)]
         return logs
 
     @property
     def paths(self) -> frozenset[str]:
         """The paths of the layers that it trains."""
-        return (tl.paths_of(self.networks) | self.objective.paths) - self.frozen
+        return (paths_of(self.networks) | self.objective.paths) - self.frozen
 
     @property
     def suspects(self) -> list[str]:
@@ -128,7 +129,7 @@ class Update:
         for name, term in self._extras.items():
             logs[f"gradients/{name}"] = self._gradient_norm(context, [name])
             if term.weight is not None:
-                logs[f"weights/{name}"] = term.weight(context.n_interactions)
+                logs[f"loss_weights/{name}"] = term.weight(context.n_interactions)
         return state._replace(totals=tally(state.totals, logs))
 
     def log(self, state: TrainState, values: Mapping[str, Any], counts: Any = True) -> TrainState:

@@ -47,7 +47,7 @@ class Recording:
             raise UsageError(f"dataset must be Minari's, or its id or folder, but is {dataset!r}.")
         for name in ("observation_space", "action_space"):
             theirs, ours = getattr(opened, name), getattr(task, name)
-            if _outline(theirs) != _outline(ours):
+            if not spaces.are_alike(theirs, ours):  # Bounds change between versions, harmlessly.
                 raise UsageError(
                     f"The dataset's {name} is {theirs}, but that of {task.env_name} is {ours}. Set "
                     "RLTask.env to the environment that it was recorded in."
@@ -115,11 +115,6 @@ def _open(name: str | os.PathLike[str]) -> Any:
             f"{minari.storage.get_dataset_path()}. Record it with `trax-rl evaluate --record`, or "
             "fetch it with `minari download`."
         ) from None
-
-
-def _outline(space: spaces.Space) -> list[Any]:
-    """Bounds change between an environment's versions without any harm."""
-    return [(type(x), x.shape, np.ravel(getattr(x, "n", 0)).tolist()) for x in spaces.leaves(space)]
 
 
 def _columns(episode: Any, task: RLTask) -> tuple[Tree, ...]:

@@ -236,8 +236,8 @@ class RLTask:
         else:
             if backend == "auto":
                 _logger.info(
-                    "Training on the compiled JAX twin of %s. For the original, set "
-                    "RLTask.backend = 'gymnasium'.",
+                    "Training uses the compiled JAX twin of %s, and evaluation the original. To "
+                    "train in that too, set RLTask.backend = 'gymnasium'.",
                     self.env_name,
                 )
             return TWINS[self.env_name]()

@@ -108,7 +108,7 @@ from trax_rl_ext.layers.metrics import (
     WeightedCategoryCrossEntropy,
     WeightedSum,
 )
-from trax_rl_ext.layers.network import Network, Variables, paths_of
+from trax_rl_ext.layers.network import Network, Variables
 from trax_rl_ext.layers.normalization import BatchNorm, FilterResponseNorm, LayerNorm, Normalize
 from trax_rl_ext.layers.pooling import AvgPool, MaxPool, SumPool
 from trax_rl_ext.layers.recurrent import (
@@ -273,6 +273,5 @@ __all__ = [
     "masked_normalize",
     "masked_std",
     "masked_variance",
-    "paths_of",
     "scan_episodes",
 ]

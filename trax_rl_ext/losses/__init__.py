@@ -3,7 +3,7 @@
 ⟨x⟩ is the mean of x over real steps. Padding may hold anything: it changes no value or gradient.
 """
 
-from trax_rl_ext.losses.awr import AWRLoss, AWRWeight, AWRWeights, awr_weights
+from trax_rl_ext.losses.awr import AWRLoss, AWRWeights, AWRWeightStatistic, awr_weights
 from trax_rl_ext.losses.joint import A2CJointLoss, AWRJointLoss, PPOJointLoss
 from trax_rl_ext.losses.metrics import (
     AdvantageMean,
@@ -43,7 +43,7 @@ __all__ = [
     "A2CLoss",
     "AWRJointLoss",
     "AWRLoss",
-    "AWRWeight",
+    "AWRWeightStatistic",
     "AWRWeights",
     "AdvantageMean",
     "AdvantageStd",

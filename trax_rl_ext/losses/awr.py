@@ -65,7 +65,7 @@ def _is_step(step: Any) -> bool:
 
 
 @checked
-def AWRWeight(
+def AWRWeightStatistic(
     statistic: Statistic, beta: float, w_max: float, thresholds: Thresholds | None = None
 ) -> tl.Layer:
     """Maps (advantages, mask) to a statistic of the weights that `AWRLoss` gives them."""

@@ -46,14 +46,14 @@ def LogError() -> tl.Layer:
 
 @gin.configurable
 @checked
-def GaussianNLLError(least_variance: Positive = 1e-4) -> tl.Layer:
-    """Maps (x, log variance) to ½·(log σ² + x²/σ²), where σ² is `least_variance` more than that.
+def GaussianNLLError(min_variance: Positive = 1e-4) -> tl.Layer:
+    """Maps (x, log variance) to ½·(log σ² + x²/σ²), where σ² is `min_variance` more than that.
 
     Without that floor, a target that is exactly predictable would drive the loss to −∞.
     """
 
     def nll(td_errors: Array, log_variances: Array) -> Array:
-        floored = jnp.logaddexp(log_variances, jnp.log(least_variance))
+        floored = jnp.logaddexp(log_variances, jnp.log(min_variance))
         return 0.5 * (floored + td_errors**2 * jnp.exp(-floored))
 
     return tl.Fn("GaussianNLLError", nll)

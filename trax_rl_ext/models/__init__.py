@@ -1,10 +1,6 @@
 """Policy and value networks, and the bodies that they are built on."""
 
-from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.models.atari import AtariCnn, AtariCnnBody
-from trax_rl_ext.models.building import build_layer
-from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
-from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
 from trax_rl_ext.models.heads import Body, Policy, PolicyAndValue, Value
 from trax_rl_ext.models.memory import MemoryBody
 from trax_rl_ext.models.mlp import (
@@ -17,18 +13,14 @@ from trax_rl_ext.models.mlp import (
     MLPValue,
 )
 from trax_rl_ext.models.perception import Perception
-from trax_rl_ext.models.quality import QHeads, Quality
+from trax_rl_ext.models.quality import Quality
 from trax_rl_ext.models.transformer import TransformerDecoder
 
 __all__ = [
     "MLP",
-    "ActionEncoder",
     "AtariCnn",
     "AtariCnnBody",
     "Body",
-    "Boltzmann",
-    "EpsilonGreedy",
-    "ForbidActions",
     "FrameStackMLP",
     "LayerNormSquash",
     "MLPBody",
@@ -36,13 +28,10 @@ __all__ = [
     "MLPPolicyAndValue",
     "MLPValue",
     "MemoryBody",
-    "ObservationEncoder",
     "Perception",
     "Policy",
     "PolicyAndValue",
-    "QHeads",
     "Quality",
     "TransformerDecoder",
     "Value",
-    "build_layer",
 ]

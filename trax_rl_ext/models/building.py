@@ -57,6 +57,12 @@ def build_layer(
     return made
 
 
+def takes_argument(source: Any, name: str) -> bool:
+    """Whether a layer's source is a function with this argument."""
+    is_function = callable(source) and not isinstance(source, tl.Layer)
+    return is_function and name in inspect.signature(source).parameters
+
+
 def _register_layers() -> None:
     """Lets gin files say `@Tanh`. The layers themselves stay free of gin."""
     for name in tl.__all__:

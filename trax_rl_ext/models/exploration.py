@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.distributions import is_allowed
+from trax_rl_ext.distributions.categorical import is_allowed
 from trax_rl_ext.recipes import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 

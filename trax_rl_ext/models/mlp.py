@@ -11,6 +11,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Size, check, checked
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.frame import Mode
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.heads import Policy, PolicyAndValue, Value
@@ -82,7 +83,7 @@ def FrameStackMLP(
 
 @gin.configurable
 @checked
-def LayerNormSquash(mode: str = "train", width: Size = 128) -> tl.Layer:
+def LayerNormSquash(mode: Mode = "train", width: Size = 128) -> tl.Layer:
     """A normaliser that keeps no statistics: a dense layer, a layer norm and tanh."""
     return tl.Serial(tl.Dense(width), tl.LayerNorm(), tl.Tanh(), name="LayerNormSquash")
 

@@ -38,11 +38,17 @@ class RunConfig:
         settings: the values in force.
         shadows: keys whose defaults are left out, since they would override those values.
         imports: modules that it needs beside those that gin has imported.
+        inputs: descriptions of data that is in force too, though no binding can give it.
     """
 
     def __init__(
-        self, settings: Settings, shadows: Collection[str] = (), imports: Collection[str] = ()
+        self,
+        settings: Settings,
+        shadows: Collection[str] = (),
+        imports: Collection[str] = (),
+        inputs: Mapping[str, str] | None = None,
     ) -> None:
+        self._inputs = dict(inputs or {})
         operative = gin.operative_config_str(max_line_length=100)
         self._imports = list(
             dict.fromkeys([*_IMPORT.findall(operative), *(f"import {x}\n" for x in imports)])
@@ -93,7 +99,8 @@ class RunConfig:
             for key, text in bindings.items()
             if "." in key and not key.startswith("train_rl.")
         }
-        return InForce(texts, [key for key in texts if key in self._bound or key in self._given])
+        chosen = [key for key in texts if key in self._bound or key in self._given]
+        return InForce(texts | self._inputs, chosen)
 
     def _completed(self, settings: Settings) -> dict[str, str]:
         bindings = dict(self._bindings)

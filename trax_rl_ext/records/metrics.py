@@ -19,7 +19,8 @@ def read_reports(folder: Path, n_interactions: int) -> list[Report]:
     lines = path.read_text("utf-8-sig").split("\n")[:-1] if path.exists() else []
     try:
         reports = [json.loads(line) for line in lines if line.strip()]
-        return [report for report in reports if report[STEP] <= n_interactions]
+        kept = (report for report in reports if report[STEP] <= n_interactions)
+        return [{tag: math.nan if x is None else x for tag, x in line.items()} for line in kept]
     except (ValueError, KeyError, TypeError) as error:
         raise RunFolderError(
             f"{path} has a line that is no report ({error!r}). Remove that line, or the file."
@@ -28,5 +29,5 @@ def read_reports(folder: Path, n_interactions: int) -> list[Report]:
 
 def to_line(report: Report) -> str:
     """Returns one line of strict JSON, in which a number that is not finite is null."""
-    finite = {k: v if v is not None and math.isfinite(v) else None for k, v in report.items()}
+    finite = {k: v if math.isfinite(v) else None for k, v in report.items()}
     return json.dumps(finite) + "\n"

@@ -1,5 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016)."""
 
+import gin
+
 from trax_rl_ext import layers as tl
 from trax_rl_ext import losses
 from trax_rl_ext.checks import Count, NonNegative
@@ -8,6 +10,7 @@ from trax_rl_ext.trainers.joint import ActorCriticJointTrainer
 from trax_rl_ext.trainers.settings import settings
 
 
+@gin.configurable
 @settings
 class A2CTrainer(AdvantageBasedActorCriticTrainer):
     """Minimises −⟨A·log π⟩ − entropy_coeff·⟨entropy⟩, in one pass over each epoch's steps."""
@@ -21,6 +24,7 @@ class A2CTrainer(AdvantageBasedActorCriticTrainer):
         return losses.A2CLoss()
 
 
+@gin.configurable
 @settings
 class A2CJointTrainer(ActorCriticJointTrainer):
     """A2C on one network, whose loss also has the critic's squared error."""

@@ -2,18 +2,22 @@
 
 import functools
 
+import gin
+
 from trax_rl_ext import engine, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Size
 from trax_rl_ext.trainers import targets
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
 from trax_rl_ext.trainers.policy_trainer import CriticTrainer
 from trax_rl_ext.trainers.policy_update import AdvantageBasedPolicyTrainer, SeparatePolicyTrainer
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
+from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.two_networks import TwoNetworks
 from trax_rl_ext.trajectory import Trajectory
 
 
+@gin.configurable
 @settings
 class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
     """In each epoch, trains the critic and then the policy.
@@ -94,6 +98,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
         )
 
 
+@gin.configurable
 @settings
 class AdvantageBasedActorCriticTrainer(ActorCriticTrainer, AdvantageBasedPolicyTrainer):
     """An actor-critic whose subclass sets `on_policy` and defines `policy_loss_given_log_probs`."""

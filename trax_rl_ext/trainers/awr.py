@@ -2,6 +2,8 @@
 
 import typing
 
+import gin
+
 from trax_rl_ext import layers as tl
 from trax_rl_ext import losses
 from trax_rl_ext.checks import Count, Positive, Size
@@ -39,12 +41,13 @@ class AWRSettings(PolicyTrainer, OffPolicyTrainer):
             f"awr_weight_{statistic}": Reading(
                 [advantages, mask],
                 *([scale] if scale else []),
-                losses.AWRWeight(statistic, self.beta, self.w_max, self.thresholds),
+                losses.AWRWeightStatistic(statistic, self.beta, self.w_max, self.thresholds),
             )
             for statistic in typing.get_args(Statistic)
         }
 
 
+@gin.configurable
 @settings
 class AWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
     """Minimises −⟨min(exp(A/β), w_max)·log π⟩ over the last epochs' experience."""
@@ -61,6 +64,7 @@ class AWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
         return super()._policy_diagnostics() | self._weight_metrics(advantages, tl.Scale(factor))
 
 
+@gin.configurable
 @settings
 class AWRJointTrainer(AWRSettings, ActorCriticJointTrainer):
     """AWR on one network, whose loss also has the critic's squared error."""

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+import gin
 import jax
 import numpy as np
 
@@ -40,6 +41,7 @@ from trax_rl_ext.trainers.valuation import Valuation
 _logger = logging.getLogger(__name__)
 
 
+@gin.configurable
 @settings
 class Trainer(abc.ABC):
     """Networks, a buffer and updates over one state. Making one checks it and writes nothing."""
@@ -49,6 +51,8 @@ class Trainer(abc.ABC):
     """Other names of settings."""
     _config_imports: ClassVar[tuple[str, ...]] = ()
     """The modules that its `config.gin` must import."""
+    _inputs: Mapping[str, str] = dataclasses.field(init=False, default_factory=dict)
+    """What decides the learning beside the settings, and so counts as a change if it differs."""
 
     task: RLTask = dataclasses.field(kw_only=False)
     output_dir: str | os.PathLike[str] | None = None
@@ -248,7 +252,7 @@ class Trainer(abc.ABC):
     def sample_fields(self, update: str = "policy") -> dict[str, shapes.Tree]:
         """Returns a real batch of all that a term with this prefix can read. It changes nothing."""
         names = [candidate.name for candidate in self._learner.updates]
-        if update not in ("policy", "value") or (update not in names and names == ["policy"]):
+        if update not in ("policy", *names) and (update != "value" or names != ["joint"]):
             raise UsageError(
                 f"There is no update {update!r}. Ask for {' or '.join(map(repr, names))}."
             )

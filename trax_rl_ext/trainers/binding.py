@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import models, shapes, spaces
+from trax_rl_ext import shapes, spaces
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
 from trax_rl_ext.layers.lookback import lookbacks
+from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.models.atari import ScalePixels
+from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
 from trax_rl_ext.policy import NETWORK_NAME
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.q_critics import NoActions, QCritic
@@ -65,7 +67,7 @@ class Binder:
     ) -> tl.Network:
         """Binds the model that acts. Any action mask applies between its heads and exploration."""
         is_masked = isinstance(self._task.observed_space, spaces.Masked)
-        mask = [models.ForbidActions(distribution.flags_of_logits())] if is_masked else []
+        mask = [ForbidActions(distribution.flags_of_logits())] if is_masked else []
         widths = [distribution.n_inputs, *[1] * has_value]
         return self.network(NETWORK_NAME, setting, model, widths, [*heads, *mask, *exploration])
 
@@ -78,7 +80,7 @@ class Binder:
                 "@Value, without brackets), or a layer with two inputs."
             )
         space = self._task.action_space
-        encode_actions = tl.Parallel([], models.ActionEncoder(space))
+        encode_actions = tl.Parallel([], ActionEncoder(space))
         layer = tl.Serial(self._encoder(model), encode_actions, model)
         network = tl.Network(layer, name, self.paths)
         alone = tl.Serial(NoActions(spaces.action_shape(space)), layer)
@@ -92,7 +94,7 @@ class Binder:
         keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
         scales = self._scales_pixels and not any(isinstance(x, ScalePixels) for x in model.walk())
         if (keep_integers, scales) not in self._encoders:
-            self._encoders[keep_integers, scales] = models.ObservationEncoder(
+            self._encoders[keep_integers, scales] = ObservationEncoder(
                 self._task.observed_space, keep_integers, self._normalizes, scales
             )
         return self._encoders[keep_integers, scales]

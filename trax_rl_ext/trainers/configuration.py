@@ -32,4 +32,4 @@ def config_of(trainer: "Trainer") -> RunConfig:
     # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
     subclasses = [cls for cls in classes if declaring in cls.__mro__[1:]]
     shadows = {f"{cls.__name__}.{name}" for cls in subclasses for name in own}
-    return RunConfig(in_force, shadows, trainer._config_imports)
+    return RunConfig(in_force, shadows, trainer._config_imports, trainer._inputs)

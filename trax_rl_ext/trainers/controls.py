@@ -15,11 +15,17 @@ from trax_rl_ext.trainers.terms import Terms
 Frozen = Sequence[str | tl.Layer]
 
 
+def made_task(source: RLTask | Callable[[], RLTask]) -> RLTask:
+    """Returns the task that `eval_task` is or makes."""
+    task = source() if callable(source) else source
+    if not isinstance(task, RLTask):
+        raise UsageError(f"eval_task must be an RLTask (in gin: @eval/RLTask), but is {task!r}.")
+    return task
+
+
 def evaluation_task(source: RLTask | Callable[[], RLTask] | None, task: RLTask) -> RLTask:
     """Returns where evaluations play, which must suit a policy for `task`."""
-    own = source() if callable(source) else source or task
-    if not isinstance(own, RLTask):
-        raise UsageError(f"eval_task must be an RLTask (in gin: @eval/RLTask), but is {own!r}.")
+    own = task if source is None else made_task(source)
     ours, theirs = (
         (spaces.observation_signature(x.observed_space), x.action_space, x.distribution is None)
         for x in (task, own)

@@ -1,6 +1,7 @@
 """A trainer and its history, as text and as HTML for notebooks."""
 
 import html
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -109,6 +110,8 @@ def _tree(branches: Mapping[str, Sequence[str]]) -> Iterator[str]:
 
 
 def _sparkline(points: Sequence[tuple[int, float]]) -> str:
+    if not (points := [point for point in points if math.isfinite(point[1])]):
+        return ""
     steps, values = zip(*points[:: -(-len(points) // _MOST_POINTS)], strict=True)
 
     def stretched(numbers: Sequence[float], size: int) -> list[float]:

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import gin
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Box
@@ -12,18 +13,23 @@ from gymnasium.spaces import Box
 from trax_rl_ext import distributions, engine, losses, lr_schedules, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size, check
+from trax_rl_ext.distributions.categorical import is_allowed
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.network import Result
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
+from trax_rl_ext.models.quality import QHeads
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import fields, value_terms
+from trax_rl_ext.trainers.optimizing import ScheduleSource, make_schedule
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.replay import ReplayTrainer
-from trax_rl_ext.trainers.settings import ScheduleSource, make_schedule, settings
+from trax_rl_ext.trainers.settings import settings
 
 MOST_COMBINATIONS = 4096
 
 
+@gin.configurable
 @settings
 class DQNTrainer(ReplayTrainer):
     """Regresses Q(s, a) on r + γ·max Q̄(s′, ·). It acts on the mean of its heads."""
@@ -65,11 +71,11 @@ class DQNTrainer(ReplayTrainer):
         return distributions.JointChoice(spaces.choice_sizes(space), spaces.action_shape(space))
 
     def _declare(self) -> engine.Learner:
-        error = models.build_layer("td_error", self.td_error)
+        error = build_layer("td_error", self.td_error)
         has_variance = error.n_in == 2
         if self.scale_value_targets:
             error = tl.Serial(tl.Scale(1 / self._value_scale), error, name=error.name)
-        heads = models.QHeads(
+        heads = QHeads(
             [self._scaled(self._head(self.dueling)) for _ in range(self.ensemble_size)],
             [self._head(dueling=False) for _ in range(self.ensemble_size * has_variance)],
         )
@@ -102,7 +108,7 @@ class DQNTrainer(ReplayTrainer):
         return tl.Serial(head, tl.Scale(self._value_scale)) if self.scale_value_targets else head
 
     def _body(self) -> tl.Layer:
-        return models.build_layer("value_body", self.value_body)
+        return build_layer("value_body", self.value_body)
 
     def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
         return _at(fields.result_of(self._network), fields["raw_actions"])
@@ -112,7 +118,7 @@ class DQNTrainer(ReplayTrainer):
         if self.double_dqn:
             greedy = self._policy_dist.mode(ahead.frozen(self._network).outputs)
             return self._reduced(_at(target, greedy), ahead)
-        allowed = distributions.is_allowed(target.outputs)[..., None, :]
+        allowed = is_allowed(target.outputs)[..., None, :]
         best = jnp.where(allowed, target.exposed["q_values"], -jnp.inf).max(axis=-1)
         return self._reduced(best, ahead)
 
@@ -137,11 +143,11 @@ class DQNTrainer(ReplayTrainer):
         if self.inverse_temperature is None:
             rate = self.exploration_rate
             rate = lr_schedules.linear_decay(1.0, 10_000, 0.05) if rate is None else rate
-            return models.EpsilonGreedy(), _schedule("exploration_rate", rate, Fraction)
+            return EpsilonGreedy(), _schedule("exploration_rate", rate, Fraction)
         if self.exploration_rate is not None:
             raise UsageError("inverse_temperature replaces exploration_rate. Set only one of them.")
         schedule = _schedule("inverse_temperature", self.inverse_temperature, NonNegative)
-        return models.Boltzmann(), schedule
+        return Boltzmann(), schedule
 
 
 def _schedule(setting: str, source: ScheduleSource | float, kind: object) -> lr_schedules.Schedule:

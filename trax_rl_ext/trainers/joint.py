@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import gin
 import jax
 
 from trax_rl_ext import engine, losses, models, optimizers
@@ -10,17 +11,19 @@ from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Flag, NonNegative, Size
 from trax_rl_ext.errors import MissingHookError
 from trax_rl_ext.losses.joint import ON_POLICY_STACK
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import hooks, targets
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
 from trax_rl_ext.trainers.policy_trainer import CriticTrainer
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
+from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Reading
 from trax_rl_ext.trajectory import Trajectory
 
 _WITH_LAST_AXIS = ("values", "returns", "dones", "rewards", "old_values")
 
 
+@gin.configurable
 @settings
 class ActorCriticJointTrainer(CriticTrainer):
     """Trains one network on `joint_loss`. A subclass defines that, and sets `on_policy`.
@@ -66,9 +69,7 @@ class ActorCriticJointTrainer(CriticTrainer):
 
     def _declare(self) -> engine.Learner:
         distribution = self._policy_dist
-        model = models.build_layer(
-            "joint_model", self.joint_model, policy_distribution=distribution
-        )
+        model = build_layer("joint_model", self.joint_model, policy_distribution=distribution)
         network = self._binder.policy("joint_model", model, distribution, has_value=True)
         self._use_critic(targets.StateCritic(network, self._value_scale))
 

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
+import gin
 import jax.numpy as jnp
 
 from trax_rl_ext import engine, losses, optimizers
@@ -11,10 +12,12 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, Size
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers.optimizing import OptimizerSource
 from trax_rl_ext.trainers.q_actor_critic import Duals, PolicyTerms, SquashedPolicyTrainer
-from trax_rl_ext.trainers.settings import OptimizerSource, settings
+from trax_rl_ext.trainers.settings import settings
 
 
+@gin.configurable
 @settings
 class MPOTrainer(SquashedPolicyTrainer):
     """Weighs the target policy's samples by their Q, and fits the policy to them.

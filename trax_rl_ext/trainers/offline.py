@@ -36,4 +36,6 @@ class OffPolicyTrainer(Trainer):
         if isinstance(self.dataset, os.PathLike):
             self.dataset = os.fspath(self.dataset)  # So that config.gin can hold it.
         recording = Recording.load(self.dataset, self.task)
+        # A dataset keeps its name when episodes are added, and they change what each epoch reads.
+        self._inputs = {"The dataset's size": f"{recording.lengths.sum():,} steps"}
         return OfflineDriver(online, recording, self.n_offline_epochs)

@@ -3,17 +3,21 @@
 import functools
 import logging
 
+import gin
+
 from trax_rl_ext import engine, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Size
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.trainers import epochs
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
 from trax_rl_ext.trainers.policy_update import AdvantageBasedPolicyTrainer
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
+from trax_rl_ext.trainers.settings import settings
 
 _logger = logging.getLogger(__name__)
 
 
+@gin.configurable
 @settings
 class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
     """Minimises −⟨G·log π⟩, with no critic.
@@ -50,7 +54,7 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
         return shape
 
     def _declare(self) -> engine.Learner:
-        model = models.build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
+        model = build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
         network = self._binder.policy("model_fn", model, self._policy_dist)
         update = engine.Update(
             "policy",

@@ -1,5 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+import gin
+
 from trax_rl_ext import engine, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, NonNegative, Positive
@@ -33,6 +35,7 @@ class _PPO(PolicyTrainer):
         return rule if self.target_kl is None else engine.StopAtKL(rule, self.target_kl)
 
 
+@gin.configurable
 @settings
 class PPOTrainer(_PPO, AdvantageBasedActorCriticTrainer):
     """Minimises −⟨min(ρ·A, clip(ρ)·A)⟩ − entropy_coeff·⟨entropy⟩, in several passes."""
@@ -44,6 +47,7 @@ class PPOTrainer(_PPO, AdvantageBasedActorCriticTrainer):
         return losses.PPOLoss(self.epsilon)
 
 
+@gin.configurable
 @settings
 class PPOJointTrainer(_PPO, ActorCriticJointTrainer):
     """PPO on one network, whose loss also has the critic's squared error."""

@@ -1,18 +1,17 @@
 """How far and how fast runs are: a bar on a terminal or in a notebook, or else plain lines."""
 
-import contextlib
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from trax_rl_ext.engine.learning import RETURN
 from trax_rl_ext.trainers.plan import Plan
 from trax_rl_ext.trainers.standing import Standing
 
 _SECONDS_BETWEEN_LINES = 5.0
-_RETURN = "rl/avg_return"
 
 
 class Progress:
@@ -59,37 +58,7 @@ class Progress:
 
     def _figures(self, indices: Sequence[int]) -> list[str]:
         standings = [self._standings[index] for index in indices]
-        returns = [value for x in standings if (value := x.latest(_RETURN)) is not None]
+        returns = [value for x in standings if (value := x.latest(RETURN)) is not None]
         speed = sum(x.figures["interactions_per_second"] or 0 for x in standings)
         figures = [f"return {statistics.fmean(returns):.5g}"] if returns else []
         return figures + ([f"{speed:,.0f} steps/s"] if speed else [])
-
-
-class Stopwatch:
-    """Time without that of evaluating and saving."""
-
-    def __init__(self) -> None:
-        self._paused_seconds = 0.0
-
-    def read(self) -> float:
-        return time.perf_counter() - self._paused_seconds
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self._paused_seconds += time.perf_counter() - start
-
-
-class Speedometer:
-    """Interactions per second since the first update, which leaves compilation out."""
-
-    def __init__(self, stopwatch: Stopwatch) -> None:
-        self._stopwatch = stopwatch
-        self._start: tuple[int, float] | None = None
-
-    def update(self, count: int) -> float | None:
-        if self._start is None:
-            self._start = count, self._stopwatch.read()
-            return None
-        return (count - self._start[0]) / (self._stopwatch.read() - self._start[1])

@@ -10,17 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from trax_rl_ext import engine, models, spaces
+from trax_rl_ext import engine, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Size
 from trax_rl_ext.distributions import Distribution, Gaussian, squashed_distribution
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.models.building import build_layer
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import fields
+from trax_rl_ext.trainers.optimizing import OptimizerSource, gradient_step
 from trax_rl_ext.trainers.q_critics import Runner, with_actions
 from trax_rl_ext.trainers.replay import ReplayTrainer
-from trax_rl_ext.trainers.settings import OptimizerSource, gradient_step, settings
+from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
 from trax_rl_ext.trainers.two_networks import TwoNetworks
 
@@ -87,7 +89,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
         critics = [critic.network for critic in self._critics]
         shared = self._paths_with_shared_slots(policy, critics)
         terms = self._policy_terms()
-        error = models.build_layer("td_error", self.td_error)
+        error = build_layer("td_error", self.td_error)
         if error.n_in != 1:
             raise UsageError("This td_error needs a variance head, which only DQNTrainer has.")
         value_update = self._value_update(

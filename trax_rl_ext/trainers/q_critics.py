@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.layers.network import Result
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, takes_argument
 from trax_rl_ext.shapes import Array, Tree
 
 
@@ -50,10 +49,8 @@ class QCritic:
 def with_actions(source: LayerSource) -> LayerSource:
     """Returns a value model's source, with `inject_actions` set if it has that argument."""
     function: Callable[..., Any] = source
-    is_function = callable(source) and not isinstance(source, tl.Layer)
-    if is_function and "inject_actions" in inspect.signature(function).parameters:
-        return functools.partial(function, inject_actions=True)
-    return source
+    takes_it = takes_argument(source, "inject_actions")
+    return functools.partial(function, inject_actions=True) if takes_it else source
 
 
 def NoActions(shape: tuple[int, ...]) -> tl.Layer:

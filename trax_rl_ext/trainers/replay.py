@@ -20,7 +20,8 @@ from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import epochs
 from trax_rl_ext.trainers.buffered import BufferedTrainer
 from trax_rl_ext.trainers.footprint import Need, Sizes
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step, settings
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
+from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Reading
 
 _TAU = 0.02

@@ -7,6 +7,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.engine.objective import Context
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack
+from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import fields
 from trax_rl_ext.trajectory import Trajectory
@@ -40,7 +41,7 @@ class RewardLayer:
             error.args = (f"In reward_layer: {error}",)
             raise
         # A normaliser that it shares with a model must see each observation only once.
-        shared = tl.paths_of(self.actor.networks)
+        shared = paths_of(self.actor.networks)
         state = own.variables.state | {k: v for k, v in variables.state.items() if k in shared}
         rewards = rewards.reshape(new.mask.shape).astype(new.rewards.dtype)
         return tl.clear_padding(rewards, new.mask), own.variables._replace(state=state)

@@ -17,9 +17,9 @@ from trax_rl_ext.engine.team import Order
 from trax_rl_ext.errors import RunFolderError, TrainingError
 from trax_rl_ext.records import provenance
 from trax_rl_ext.records.metrics import Report
+from trax_rl_ext.trainers.clocks import Speedometer, Stopwatch
 from trax_rl_ext.trainers.keeper import Keeper
 from trax_rl_ext.trainers.plan import Plan
-from trax_rl_ext.trainers.progress import Speedometer, Stopwatch
 from trax_rl_ext.trainers.standing import TIMINGS, Standing
 
 EVAL_RETURN = "rl/eval_return"

@@ -2,6 +2,7 @@
 
 import math
 
+import gin
 import jax.numpy as jnp
 import numpy as np
 
@@ -10,10 +11,12 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Positive, Real
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers.optimizing import OptimizerSource
 from trax_rl_ext.trainers.q_actor_critic import Duals, PolicyTerms, SquashedPolicyTrainer
-from trax_rl_ext.trainers.settings import OptimizerSource, settings
+from trax_rl_ext.trainers.settings import settings
 
 
+@gin.configurable
 @settings
 class SACTrainer(SquashedPolicyTrainer):
     """Maximises reward plus `temperature` times entropy.

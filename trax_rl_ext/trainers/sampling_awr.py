@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+import gin
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
@@ -38,6 +39,7 @@ class _Samples(NamedTuple):
     """Of the policy that they count as drawn from, [B, T, ...]."""
 
 
+@gin.configurable
 @settings
 class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
     """AWR with a Q critic, on several actions of the behaviour policy for each state.

@@ -13,6 +13,7 @@ from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.policy import variables_at
 from trax_rl_ext.records.arrays import fill, named_arrays
 from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.stored_policy import describe_part
 
 _logger = logging.getLogger(__name__)
 
@@ -46,7 +47,10 @@ def started_from(
     if jax.tree.leaves(state.initializations):
         raise RunFolderError("init_from has one set of weights. Set n_initializations = 1.")
     actor, foreign = learner.actor, foreign_format(folder)
-    variables = (foreign.read if foreign else _read)(folder, actor.networks, state.variables)
+    if foreign:
+        variables = foreign.read(folder, actor.networks, state.variables)
+    else:
+        variables = _read(folder, actor, state.variables)
     # Real copies, since an array cannot be donated twice.
     targets = {
         path: jax.tree.map(np.array, variables.weights[path]) for path in state.target_weights
@@ -54,18 +58,33 @@ def started_from(
     return state._replace(variables=variables, target_weights=targets)
 
 
-def _read(folder: str, networks: Sequence[tl.Network], variables: tl.Variables) -> tl.Variables:
-    stored = RunFolder(folder).checkpoints.load("state").items["state"]
-    stored = {name.removeprefix("variables:"): array for name, array in stored.items()}
-    for network in networks:
+def _read(folder: str, actor: engine.Actor, variables: tl.Variables) -> tl.Variables:
+    _, facts, items = RunFolder(folder).checkpoints.load("state")
+    stored = {name.removeprefix("variables:"): array for name, array in items["state"].items()}
+
+    def with_stored(network: tl.Network) -> tl.Variables:
         wanted = variables_at(network.paths, variables)
-        present = {name: stored[name] for name in named_arrays(wanted) if name in stored}
+        # With all that is stored under its name, a layer that this network lacks is noticed too.
+        own = tuple(f"{kind}:{network.path_of(network.layer)}/" for kind in ("weights", "state"))
+        names = named_arrays(wanted)
+        present = {k: v for k, v in stored.items() if k in names or k.startswith(own)}
+        found = fill(wanted, present, f"Give init_from a run with this model, not {folder}.")
+        return tl.Variables(variables.weights | found.weights, variables.state | found.state, {})
+
+    variables = with_stored(actor.network)
+    for critic in actor.networks[1:]:
         try:
-            found = fill(wanted, present, f"Give init_from a run with this model, not {folder}.")
+            variables = with_stored(critic)
         except RunFolderError:
-            if network is networks[0]:
-                raise
             _logger.warning("%s has no critic like this trainer's, which starts anew.", folder)
             break
-        variables = tl.Variables(variables.weights | found.weights, variables.state | found.state)
-    return variables._replace(memory={})
+    ours = {"model": actor.network.layer.sublayers[1], "distribution": actor.distribution}
+    for name, part in ours.items():
+        if describe_part(part) != facts["policy"][name]:
+            _logger.warning(
+                "The %s in %s differs from this trainer's. Its weights fit, but may act otherwise.",
+                name,
+                folder,
+            )
+            break
+    return variables

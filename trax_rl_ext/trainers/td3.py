@@ -1,5 +1,6 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
 
+import gin
 import jax.numpy as jnp
 
 from trax_rl_ext import distributions, engine, losses
@@ -9,6 +10,7 @@ from trax_rl_ext.trainers.q_actor_critic import PolicyTerms, QActorCriticTrainer
 from trax_rl_ext.trainers.settings import settings
 
 
+@gin.configurable
 @settings
 class TD3Trainer(QActorCriticTrainer):
     """A deterministic policy climbs the first critic. Noise is in halves of the action range."""

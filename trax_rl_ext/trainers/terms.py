@@ -1,7 +1,6 @@
 """Turns layers into the terms of updates: shipped ones, hooks, and the user's extras."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,10 +14,9 @@ from trax_rl_ext.engine import Fields, Objective, Term
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.lr_schedules import Schedule
-from trax_rl_ext.models import build_layer
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer, takes_argument
 from trax_rl_ext.shapes import Tree
-from trax_rl_ext.trainers.settings import make_schedule
+from trax_rl_ext.trainers.optimizing import make_schedule
 
 Extras = Mapping[str, LayerSource | tuple[LayerSource, Any]]
 """By key, a term, or for a loss (term, weight), where the weight is a number or a schedule."""
@@ -119,8 +117,7 @@ class Terms:
 
     def build(self, label: str, source: LayerSource) -> tl.Layer:
         """Returns a term's layer. A function gets the policy's `distribution` if it asks for it."""
-        is_function = callable(source) and not isinstance(source, tl.Layer)
-        asks = is_function and "distribution" in inspect.signature(source).parameters
+        asks = takes_argument(source, "distribution")
         arguments: dict[str, Any] = {"distribution": self._distribution} if asks else {}
         return build_layer(label, source, **arguments)
 

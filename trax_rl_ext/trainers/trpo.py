@@ -1,59 +1,16 @@
 """Trust region policy optimisation (Schulman et al. 2015)."""
 
-import dataclasses
+import gin
 
 from trax_rl_ext import engine, losses
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Count, Fraction, Positive, Size
-from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.engine.natural_gradient import NaturalGradient
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.checks import Count, Size
 from trax_rl_ext.trainers.actor_critic import AdvantageBasedActorCriticTrainer
 from trax_rl_ext.trainers.settings import settings
-from trax_rl_ext.trainers.terms import Reading
+from trax_rl_ext.trainers.trust_region import ExactKL, TrustRegionSettings, refuse_moving
 
 
-@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class TrustRegionSettings:
-    """The settings of trainers that take trust region steps."""
-
-    max_kl: Positive = 0.01
-    """The bound on each step's mean KL, on its batch."""
-    cg_iterations: Size = 10
-    cg_damping: Positive = 0.1
-    n_backtracks: Count = 10
-    """How often a step may be shortened before it is given up."""
-    backtrack_ratio: Fraction = 0.8
-
-    def trust_region_step(
-        self, distribution: Distribution, policy: tl.Network, other: engine.GradientStep
-    ) -> engine.StepRule:
-        """Returns the rule for `policy`. `other` steps the weights that losses own."""
-        natural = NaturalGradient(distribution, self.cg_damping, self.cg_iterations)
-        return engine.TrustRegionStep(
-            natural, self.max_kl, self.n_backtracks, self.backtrack_ratio, policy.paths, other
-        )
-
-
-def refuse_moving(policy: tl.Network, update: engine.Update, harm: str, advice: str) -> None:
-    """Raises `UsageError` if the critic's update would train a layer of the policy."""
-    trained = [*update.networks, *(term.network for term in update.objective.losses.values())]
-    theirs = {layer for network in trained for layer in network.layer.walk()}
-    # A network's first layer is its encoder, which has no weights.
-    shared = [x.name for x in policy.layer.sublayers[1].walk() if x in theirs and x.has_variables]
-    if shared:
-        raise UsageError(
-            f"The policy shares {', '.join(shared)} with the value update, whose steps would "
-            f"{harm}. Give the critic and its extra losses layers of their own, or {advice}."
-        )
-
-
-def ExactKL(distribution: Distribution, *more: tl.Layer) -> tl.Layer:
-    """Returns the term ⟨KL(π_old ‖ π)⟩, followed by `more` layers."""
-    names = ["dist_inputs", "old_dist_inputs", "mask"]
-    return Reading(names, losses.KLDivergence(distribution), *more)
-
-
+@gin.configurable
 @settings
 class TRPOTrainer(TrustRegionSettings, AdvantageBasedActorCriticTrainer):
     """Minimises −⟨ρ·A⟩ by natural gradient steps, each within `max_kl` of the policy before it.

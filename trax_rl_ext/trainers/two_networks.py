@@ -6,9 +6,11 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import models, optimizers
 from trax_rl_ext.checks import Count, Flag
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.layers.network import paths_of
+from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.trainers.base import Trainer
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, settings
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource
+from trax_rl_ext.trainers.settings import settings
 
 
 @settings
@@ -27,9 +29,7 @@ class TwoNetworks(Trainer):
 
     def _policy_network(self) -> tl.Network:
         distribution = self._policy_dist
-        model = models.build_layer(
-            "policy_model", self.policy_model, policy_distribution=distribution
-        )
+        model = build_layer("policy_model", self.policy_model, policy_distribution=distribution)
         return self._binder.policy("policy_model", model, distribution)
 
     def _critic_model(
@@ -38,8 +38,8 @@ class TwoNetworks(Trainer):
         """Builds the value model, with its first layers replaced by those of the policy."""
         policy, n_shared = network.layer.sublayers[1], self.n_shared_layers
         if n_shared == 0:
-            return models.build_layer("value_model", adapt(self.value_model or models.MLPValue))
-        value = models.build_layer("value_model", adapt(self.value_model or models.Value))
+            return build_layer("value_model", adapt(self.value_model or models.MLPValue))
+        value = build_layer("value_model", adapt(self.value_model or models.Value))
         if self.value_model is None:
             value = tl.Serial(policy.sublayers[:-1][:n_shared], value, name="Critic")
         n_alike = 0
@@ -64,4 +64,4 @@ class TwoNetworks(Trainer):
             return frozenset()
         if set(policy.layer.sublayers[1].walk()).isdisjoint(critics[0].layer.walk()):
             raise UsageError("share_optimizer_state needs shared layers. Set n_shared_layers.")
-        return policy.paths & tl.paths_of(critics)
+        return policy.paths & paths_of(critics)

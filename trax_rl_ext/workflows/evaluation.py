@@ -1,23 +1,24 @@
 """Scores the policy that a run has saved."""
 
 import contextlib
-import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trax_rl_ext import engine
+from trax_rl_ext import engine, spaces
 from trax_rl_ext.checks import Factory, NonNegative, Seed, Size, check
 from trax_rl_ext.envs import RLTask, datasets
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.stored_policy import StoredPolicy
-from trax_rl_ext.trainers import Trainer, starting
+from trax_rl_ext.trainers import MAMLTrainer, Trainer, controls, starting
 from trax_rl_ext.trainers.maml.storage import is_meta_trained
-from trax_rl_ext.workflows import configs, playback
+from trax_rl_ext.workflows import configs, playback, strictness
+from trax_rl_ext.workflows.reports.statistics import mean_with_band
 from trax_rl_ext.workflows.train import configuration_errors
 
 
@@ -45,27 +46,21 @@ def evaluate_run(
         playback.check_video(video)
     if record is not None:
         datasets.check_id(record)
-    with configuration_errors():
-        task, player = _load(output_dir, config_files, bindings)
-    if isinstance(player, Trainer) and task.distribution is not None:
-        if record is not None:
-            raise UsageError("A dataset holds one task, and this run has many. Leave --record out.")
+    task, player = _load(output_dir, config_files, bindings)
+    if record is not None and task.distribution is not None:
+        raise UsageError("A dataset holds one task, and this run has many. Leave --record out.")
+    policy = player.to_policy() if isinstance(player, Trainer) else player
+    if video is not None:  # First, so that a failure adds nothing to a dataset.
+        shown, actor = task.sample(0, seed), policy
+        if isinstance(player, MAMLTrainer):
+            actor = player.to_policy().adapt(shown, player.n_eval_adaptation_steps, seed)
+        playback.film(video, shown, actor, temperature, seed)
+    if isinstance(player, MAMLTrainer):
         with contextlib.closing(player):
-            returns = player.evaluate(n_episodes, temperature, seed)
-        task = task.sample(0, seed)
-        policy = player.to_policy().adapt(task, seed=seed) if video else None
-    else:
-        policy = player.to_policy() if isinstance(player, Trainer) else player
-        returns = (
-            playback.record_dataset(record, task, policy, n_episodes, temperature, seed)
-            if record
-            else engine.evaluate(
-                task, policy.actor, policy.variables, n_episodes, temperature, seed
-            )
-        )
-    if video and policy:
-        playback.film(video, task, policy, temperature, seed)
-    return returns
+            return player.evaluate(n_episodes, temperature, seed)
+    if record is not None:
+        return playback.record_dataset(record, task, policy, n_episodes, temperature, seed)
+    return engine.evaluate(task, policy.actor, policy.variables, n_episodes, temperature, seed)
 
 
 def _load(
@@ -74,38 +69,66 @@ def _load(
     """Returns the task to play in, and the policy, or the trainer if only that can build it."""
     folder, foreign = RunFolder(output_dir), starting.foreign_format(str(output_dir))
     stored = None if foreign else StoredPolicy.read(output_dir)
-    own = [path for path in [folder.path / "config.gin"] if path.is_file()]
-    if not (own or config_files):
+    own = folder.path / "config.gin"
+    if not (own.is_file() or config_files):
         raise RunFolderError(
             f"{output_dir} has no config.gin to say what was trained. Give --config_file."
         )
     imports = [f"import {foreign.package}"] if foreign else []
-    configs.load_config([*own, *config_files], [*imports, *bindings])
-    make_task: Any = configs.bound("train_rl.task") or RLTask
-    make: Any = configs.bound("train_rl.trainer")
-    if stored is not None and stored.is_whole and not is_meta_trained(stored):
-        # This way needs none of the settings that were given only in Python.
-        other = configs.bound(f"{make.__name__}.eval_task") if callable(make) else None
-        task = other if isinstance(other, RLTask) else (other if callable(other) else make_task)()
-        return task, stored.to_policy()
-    resuming = {"output_dir": output_dir, "allow_changes": True}
-    source = (
-        {"init_from": output_dir}
-        if foreign
-        else {"seed": folder.read_summary()["seed"], **resuming}
-    )
-    trainer = check("train_rl.trainer", make, Factory)(make_task(), **source)
-    return trainer._eval_task, trainer
+    configs.load_config([*[own] * own.is_file(), *config_files], [*imports, *bindings])
+    with configuration_errors():
+        make_task: Any = configs.bound("train_rl.task") or RLTask
+        make: Any = configs.bound("train_rl.trainer")
+        player: TrainedPolicy | Trainer
+        if stored is not None and stored.is_whole and not is_meta_trained(stored):
+            # This way needs none of the trainer's settings that were given only in Python.
+            task, player = _evaluation_task(make, make_task), stored.to_policy()
+            _check_spaces(task, player)
+        else:
+            _refuse_given_in_python()
+            source: dict[str, Any] = {"init_from": output_dir}
+            if not foreign:
+                seed = folder.checkpoints.load().facts["identity"]["seed"]
+                source = {"seed": seed, "output_dir": output_dir, "allow_changes": True}
+            player = check("train_rl.trainer", make, Factory)(make_task(), **source)
+            task = player._eval_task
+    added = [x.key for x in strictness.remembered() if not x.place.startswith(str(own))]
+    strictness.warn_of_idle(strictness.check_scopes(added))
+    return task, player
+
+
+def _evaluation_task(trainer: Any, make_task: Callable[[], RLTask]) -> RLTask:
+    _refuse_given_in_python(r"\bRLTask\.|\.eval_task$")
+    # A subclass with its own __init__ leaves the binding to a base.
+    for cls in getattr(trainer, "__mro__", ()):
+        with contextlib.suppress(ValueError):  # Gin does not know every base.
+            if (source := configs.bound(f"{cls.__name__}.eval_task")) is not None:
+                return controls.made_task(source)
+    return make_task()
+
+
+def _refuse_given_in_python(pattern: str = "") -> None:
+    if keys := [key for key in strictness.unfilled() if re.search(pattern, key)]:
+        raise UsageError(
+            f"This run was given {', '.join(keys)} in Python, which config.gin cannot hold. Bind "
+            "that with --config, or make the trainer again and call its evaluate()."
+        )
+
+
+def _check_spaces(task: RLTask, policy: TrainedPolicy) -> None:
+    for name in ("observed_space", "action_space"):
+        if not spaces.are_alike(getattr(task, name), getattr(policy, name)):
+            raise UsageError(
+                f"The policy was trained with {getattr(policy, name)}, but {task.env_name} has "
+                f"{getattr(task, name)}. Choose an environment with the spaces of training."
+            )
 
 
 def describe_returns(returns: np.ndarray) -> str:
     """Returns their mean, and from two on its 95% confidence interval by Student's t."""
-    from scipy import stats  # Only here, since it takes most of a second to import.
-
-    mean, count = returns.mean(), len(returns)
+    (mean,), (radius,), (count,) = mean_with_band(returns[:, None])
     if count == 1:
         return f"Return of 1 episode: {mean:.6g}"
-    radius = stats.t.ppf(0.975, count - 1) * returns.std(ddof=1) / math.sqrt(count)
     return (
         f"Mean return of {count} episodes: {mean:.6g} "
         f"(95% interval: {mean - radius:.6g} to {mean + radius:.6g})"

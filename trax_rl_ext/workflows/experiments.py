@@ -22,7 +22,7 @@ Folder = str | os.PathLike[str] | None
 
 def train_seeds(
     output_dir: Folder,
-    first_seed: int = 0,
+    seed: int = 0,
     n_seeds: int = 1,
     allow_changes: bool = False,
     sweep: Sequence[str] = (),
@@ -35,15 +35,15 @@ def train_seeds(
 
     Args:
         output_dir: with None, nothing is written.
-        first_seed: the others follow it.
+        seed: the first, which the others follow.
         n_seeds: at each point.
         allow_changes: whether to resume runs that had other settings.
         sweep: bindings to lists, such as "PPOTrainer.epsilon = [0.1, 0.2]", which are crossed.
         dry_run: whether only to check all points.
     """
-    check("--seed", first_seed, Seed)
+    check("--seed", seed, Seed)
     check("--n_seeds", n_seeds, Size)
-    seeds = range(first_seed, check("The last seed", first_seed + n_seeds - 1, Seed) + 1)
+    seeds = range(seed, check("The last seed", seed + n_seeds - 1, Seed) + 1)
     bindings = [sweep] if isinstance(sweep, str) else sweep
     choices = sweeps.choices(list(map(configs.translated, bindings)), n_seeds)
     root = None if output_dir is None else os.fspath(output_dir).rstrip("/") or "/"
@@ -54,7 +54,7 @@ def train_seeds(
         _refuse_other_layouts(folder, has_several=n_seeds > 1)
     if n_seeds == 1 and not (sweep or dry_run):
         with configuration_errors():
-            return [_finished(train_rl(root, first_seed, allow_changes=allow_changes), {})]
+            return [_finished(train_rl(root, seed, allow_changes=allow_changes), {})]
 
     if engine.Placement.current().n_hosts > 1:
         raise UsageError(

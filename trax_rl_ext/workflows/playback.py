@@ -13,6 +13,7 @@ import numpy as np
 from trax_rl_ext import spaces
 from trax_rl_ext.engine.evaluation import MAX_EPISODE_STEPS
 from trax_rl_ext.envs import RLTask, action_masks, datasets, making
+from trax_rl_ext.envs.own_rewards import meter_of
 from trax_rl_ext.errors import UsageError, import_extra
 from trax_rl_ext.policy import TrainedPolicy
 
@@ -29,12 +30,16 @@ def record_dataset(
     temperature: float,
     seed: int,
 ) -> np.ndarray:
-    """Adds episodes to a Minari dataset, and returns their returns."""
+    """Adds episodes to a Minari dataset, and returns their returns beneath any wrappers."""
     seeds = np.random.default_rng(seed).integers(2**31, size=n_episodes).tolist()
+    episodes, returns = [], []
     with contextlib.closing(task.make_env()) as env:
-        episodes = [_play(task, env, policy, temperature, own_seed) for own_seed in seeds]
+        meter = meter_of(env)
+        for own_seed in seeds:
+            episodes.append(_play(task, env, policy, temperature, own_seed))
+            returns.append(meter.take() if meter else sum(episodes[-1].rewards))
     datasets.record(dataset_id, task, episodes)
-    return np.array([sum(episode.rewards) for episode in episodes])
+    return np.array(returns)
 
 
 def check_video(path: str | Path) -> None:

@@ -96,9 +96,12 @@ class Reader:
         for found in parse(text):
             if isinstance(found, config_parser.ImportStatement):
                 modules.add(found.module)
-            elif isinstance(found, config_parser.IncludeStatement) and self._find(found.filename):
-                with self.opened(found.filename) as included:
-                    modules |= self._imports_in(included)
+            elif isinstance(found, config_parser.IncludeStatement):
+                # Gin's own reading reports a missing file or a cycle, and knows the line.
+                path = self._find(found.filename)
+                if path and not self._is_open(path):
+                    with self.opened(found.filename) as included:
+                        modules |= self._imports_in(included)
         return modules
 
     @contextlib.contextmanager
@@ -111,6 +114,9 @@ class Reader:
         finally:
             readers.remove(own)
 
+    def _is_open(self, path: Path) -> bool:
+        return any(path.samefile(other) for other in self._open_files)
+
     def _find(self, name: str) -> Path | None:
         beside = [path.parent for path in self._open_files[-1:]]
         paths = (folder / Path(name).expanduser() for folder in [*beside, *self._folders])
@@ -119,7 +125,7 @@ class Reader:
     @contextlib.contextmanager
     def opened(self, name: str) -> Iterator[io.StringIO]:
         path = self._find(name) or Path(name)
-        if any(path.samefile(other) for other in self._open_files):
+        if self._is_open(path):
             cycle = " includes ".join(other.name for other in [*self._open_files, path])
             raise UsageError(f"The includes form a cycle: {cycle}. Remove one of them.")
         try:

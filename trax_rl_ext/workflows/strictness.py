@@ -52,10 +52,16 @@ def check_macros() -> None:
         raise _mistake(cycle[0], f"Macros form a cycle: {', '.join(cycle)}. Break it.") from None
 
 
-def check_scopes() -> list[str]:
+def unfilled() -> list[str]:
+    """Returns the keys that are bound to `%gin.REQUIRED`, as values from Python are in a config."""
+    return [x.key for x in _in(gin.config_str()) if "gin.REQUIRED" in _named("%", [x])]
+
+
+def check_scopes(keys: Iterable[str] | None = None) -> list[str]:
     """Raises `UsageError` for a misspelt scope, and returns the other keys that nothing has used.
 
     Python code may enter a scope that no value names, so this needs the calls to have been made.
+    Given `keys`, it looks only at those.
     """
     bound, used = _in(gin.config_str()), {x.key for x in _in(gin.operative_config_str())}
     references = _named("@", [*bound, *_read])
@@ -64,6 +70,9 @@ def check_scopes() -> list[str]:
     # A binding also shows up under the longer scope of each call that used it.
     used |= {tail for key in used for tail in _in_outer_scopes(key)}
     idle = [x.key for x in bound if x.key not in used]
+    if keys is not None:
+        chosen = list(map(_short, keys))
+        idle = [key for key in idle if _short(key) in chosen]
     for key in (key for key in idle if "." in key and dialect_in_force() is None):
         *scopes, owner = key.rpartition(".")[0].split("/")
         for scope in scopes:

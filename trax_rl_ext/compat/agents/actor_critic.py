@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
+import gin
 from gymnasium.spaces import Discrete
 
 from trax_rl_ext import (
@@ -22,11 +23,12 @@ from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.sampling_awr import Aggregate
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer, takes_argument
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import hooks, targets
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource
 from trax_rl_ext.trainers.sampled_critic import Normalization, SampledCritic
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, settings
+from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trajectory import Trajectory
 
 _OF_Q = {
@@ -37,6 +39,7 @@ _OF_Q = {
 }
 
 
+@gin.configurable
 @settings
 class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
     """A subclass sets `on_policy` and defines `policy_loss`."""
@@ -123,9 +126,11 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
     ) -> tl.Layer:
         def as_in_trax(source: Any) -> LayerSource:
             space = self.task.action_space
-            is_function = callable(source) and not isinstance(source, tl.Layer)
-            takes_it = is_function and "is_discrete" in inspect.signature(source).parameters
-            if self.q_value and takes_it and isinstance(space, Discrete):
+            if (
+                self.q_value
+                and takes_argument(source, "is_discrete")
+                and isinstance(space, Discrete)
+            ):
                 source = functools.partial(source, is_discrete=True, vocab_size=int(space.n))
             return adapt(source)
 
@@ -152,6 +157,7 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
         return self._view("value")
 
 
+@gin.configurable
 @settings
 class AdvantageBasedActorCriticAgent(ActorCriticAgent, trainers.AdvantageBasedActorCriticTrainer):
     """A subclass sets `on_policy` and defines `policy_loss_given_log_probs`."""
@@ -179,6 +185,7 @@ class AdvantageBasedActorCriticAgent(ActorCriticAgent, trainers.AdvantageBasedAc
         return self.advantage_normalization_factor * tl.masked_normalize(advantages, mask, epsilon)
 
 
+@gin.configurable
 @settings
 class A2C(AdvantageBasedActorCriticAgent, trainers.A2CTrainer):
     """`A2CTrainer`."""
@@ -186,6 +193,7 @@ class A2C(AdvantageBasedActorCriticAgent, trainers.A2CTrainer):
     entropy_coeff: NonNegative = dataclasses.field(default=0.01, kw_only=False)
 
 
+@gin.configurable
 @settings
 class PPO(AdvantageBasedActorCriticAgent, trainers.PPOTrainer):
     """`PPOTrainer`."""
@@ -194,6 +202,7 @@ class PPO(AdvantageBasedActorCriticAgent, trainers.PPOTrainer):
     entropy_coeff: NonNegative = 0.01
 
 
+@gin.configurable
 @settings
 class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
     """`AWRTrainer`."""
@@ -201,6 +210,7 @@ class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
     beta: Positive = dataclasses.field(default=1.0, kw_only=False)
 
 
+@gin.configurable
 @settings
 class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer):  # type: ignore[misc, override]
     """`SamplingAWRTrainer`."""
@@ -209,6 +219,7 @@ class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer): 
     q_value: Literal[True] = True
 
 
+@gin.configurable
 @settings
 class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
     """AWR on one `PolicyAndValue`, which the critic's steps and the policy's train in turn."""
@@ -249,7 +260,7 @@ class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
         return super()._settings_in_effect() | for_each
 
     def _policy_network(self) -> tl.Network:
-        model = models.build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
+        model = build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
         return self._binder.policy("model_fn", model, self._policy_dist, has_value=True)
 
     def _make_critic(self, policy: tl.Network) -> targets.Critic:

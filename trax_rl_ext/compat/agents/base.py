@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import gin
 import jax
 import numpy as np
 
@@ -37,6 +38,7 @@ class UpdateView(NamedTuple):
     model_state: Tree
 
 
+@gin.configurable
 @settings
 class Agent(Trainer):
     """Reports and evaluates after every epoch, and gives its models raw pixels.

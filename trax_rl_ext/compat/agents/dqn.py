@@ -5,12 +5,15 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+import gin
+
 from trax_rl_ext import advantages, engine, losses, lr_schedules, models, trainers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, Positive, Size
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers.settings import ScheduleSource, settings
+from trax_rl_ext.trainers.optimizing import ScheduleSource
+from trax_rl_ext.trainers.settings import settings
 
 _EXPLORATION = functools.partial(
     lr_schedules.multifactor,
@@ -22,6 +25,7 @@ _EXPLORATION = functools.partial(
 )
 
 
+@gin.configurable
 @settings
 class DQN(Agent, trainers.DQNTrainer):
     """`DQNTrainer` on a `Quality`, counted in epochs.

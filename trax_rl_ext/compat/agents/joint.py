@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
+import gin
 import jax.numpy as jnp
 
 from trax_rl_ext import advantages, distributions, lr_schedules, trainers
@@ -14,7 +15,8 @@ from trax_rl_ext.compat import rl_layers
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import hooks
-from trax_rl_ext.trainers.settings import ScheduleSource, settings
+from trax_rl_ext.trainers.optimizing import ScheduleSource
+from trax_rl_ext.trainers.settings import settings
 
 
 def _metric(function: Callable[..., Array]) -> Any:
@@ -35,6 +37,7 @@ def _metric(function: Callable[..., Array]) -> Any:
     return property(layer, doc=function.__doc__)
 
 
+@gin.configurable
 @settings
 class ActorCriticJointAgent(Agent, trainers.ActorCriticJointTrainer):
     """A subclass sets `on_policy` and defines `joint_loss`."""
@@ -111,6 +114,7 @@ class _OnPolicyJoint(ActorCriticJointAgent):
         return 0.5 * (log_probs - old_log_probs) ** 2
 
 
+@gin.configurable
 @settings
 class A2CJoint(_OnPolicyJoint, trainers.A2CJointTrainer):
     """`A2CJointTrainer`."""
@@ -125,6 +129,7 @@ class A2CJoint(_OnPolicyJoint, trainers.A2CJointTrainer):
     a2c_objective = a2c_objective_mean
 
 
+@gin.configurable
 @settings
 class PPOJoint(_OnPolicyJoint, trainers.PPOJointTrainer):
     """`PPOJointTrainer`."""
@@ -159,6 +164,7 @@ class PPOJoint(_OnPolicyJoint, trainers.PPOJointTrainer):
     ppo_objective = ppo_objective_mean
 
 
+@gin.configurable
 @settings
 class AWRJoint(ActorCriticJointAgent, trainers.AWRJointTrainer):
     """`AWRJointTrainer`."""

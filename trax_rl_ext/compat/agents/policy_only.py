@@ -19,12 +19,14 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import targets
-from trax_rl_ext.trainers.settings import ScheduleSource, settings
+from trax_rl_ext.trainers.optimizing import ScheduleSource
+from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trajectory import Trajectory
 
 _PREFIXED = ("optimizer", "lr_schedule", "batch_size", "train_steps_per_epoch", "evals_per_epoch")
 
 
+@gin.configurable
 @settings
 class PolicyGradient(Agent, trainers.PolicyGradientTrainer):
     """`PolicyGradientTrainer`."""
@@ -51,6 +53,7 @@ class PolicyGradient(Agent, trainers.PolicyGradientTrainer):
     _policy_trainer = loop
 
 
+@gin.configurable
 @settings
 class PolicyAgent(PolicyGradient):
     """The same under the settings' names of 2020, when it was called `PolicyGradientTrainer`."""
@@ -89,6 +92,7 @@ class _SharpenedActor(engine.Actor):
         return super().act(variables, memory, observations, starts, noise, is_random)
 
 
+@gin.configurable
 @settings
 class ExpertIteration(PolicyGradient):
     """Imitates the episodes of the last epochs whose returns are above their `quantile`."""

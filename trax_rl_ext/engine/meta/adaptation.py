@@ -16,6 +16,7 @@ from trax_rl_ext.engine.natural_gradient import NaturalGradient
 from trax_rl_ext.engine.objective import Batch, Context, Objective
 from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.layers.frame import Collection
+from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
 
@@ -75,7 +76,7 @@ class InnerStep:
 
     @property
     def _paths(self) -> frozenset[str]:
-        return tl.paths_of(self.networks)
+        return paths_of(self.networks)
 
     def _change(
         self, context: Context, weights: Collection, size: Array

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from gymnasium.spaces import flatdim
 from jax.custom_batching import sequential_vmap
 
-from trax_rl_ext import advantages, models, spaces
+from trax_rl_ext import advantages, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models.encoder import join_parts
+from trax_rl_ext.models.encoder import ObservationEncoder, join_parts
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
 
@@ -41,7 +41,7 @@ class LinearBaseline:
         self, variables: tl.Variables, rows: Trajectory, is_cut: Array
     ) -> tuple[Array, Array]:
         """Returns the values of whole episodes, one in each row, and zeros for their successors."""
-        encoder = models.ObservationEncoder(self.observation_space, False, False)
+        encoder = ObservationEncoder(self.observation_space, False, False)
         observations = join_parts(encoder(rows.observations))
         times = jnp.indices(rows.mask.shape)[1, ..., None] / _TIME_UNIT
         parts = [observations, observations**2, *(times**power for power in (1, 2, 3, 0))]

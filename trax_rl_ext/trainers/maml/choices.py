@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.trainers.trpo import TrustRegionSettings
+from trax_rl_ext.trainers.trust_region import TrustRegionSettings
 
 if TYPE_CHECKING:
     from trax_rl_ext.trainers.maml.trainer import MAMLTrainer

@@ -14,6 +14,7 @@ from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size
 from trax_rl_ext.engine import meta
 from trax_rl_ext.engine.natural_gradient import NaturalGradient
 from trax_rl_ext.engine.objective import Batch, Derivations
+from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.trainers import fields, targets, value_terms
 from trax_rl_ext.trainers.maml.baselines import LinearBaseline
 from trax_rl_ext.trainers.terms import Terms
@@ -117,7 +118,7 @@ class InnerLoop:
     @property
     def paths(self) -> frozenset[str]:
         """Those of the variables that acting and adapting need."""
-        of_networks = self.actor.paths | tl.paths_of(self.actor.networks)
+        of_networks = self.actor.paths | paths_of(self.actor.networks)
         return of_networks | self.policy_step.objective.paths
 
     def blank_variables(self) -> tl.Variables:

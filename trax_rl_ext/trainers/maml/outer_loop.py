@@ -16,9 +16,9 @@ from trax_rl_ext.engine.objective import Batch
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import value_terms
 from trax_rl_ext.trainers.maml.inner_loop import LOSS_ADVANTAGES, InnerLoop
-from trax_rl_ext.trainers.settings import OptimizerSource, ScheduleSource, gradient_step
+from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
 from trax_rl_ext.trainers.terms import Reading, Terms
-from trax_rl_ext.trainers.trpo import ExactKL, TrustRegionSettings, refuse_moving
+from trax_rl_ext.trainers.trust_region import ExactKL, TrustRegionSettings, refuse_moving
 from trax_rl_ext.trajectory import Trajectory
 
 _PPO_STEPS = 5

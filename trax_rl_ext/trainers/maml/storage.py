@@ -8,8 +8,7 @@ from trax_rl_ext import recipes
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.engine import HierarchicalActor
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models import build_layer
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.stored_policy import StoredPolicy, describe_part
 from trax_rl_ext.trainers.maml.baselines import on_body

@@ -6,6 +6,7 @@ import math
 import os
 from typing import Any
 
+import gin
 import numpy as np
 
 from trax_rl_ext import engine, models, shapes, spaces
@@ -14,7 +15,7 @@ from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.engine import meta
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
 from trax_rl_ext.trainers.maml import choices, low_level, storage
@@ -30,6 +31,7 @@ from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
 _TRAJECTORIES_PER_TASK = 20
 
 
+@gin.configurable
 @settings
 class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
     """Learns weights from which a few policy gradient steps solve any task of a distribution.
@@ -135,9 +137,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def _make_actor(self) -> engine.Actor:
         distribution, low = self._policy_dist, self._low_level
-        model = models.build_layer(
-            "policy_model", self.policy_model, policy_distribution=distribution
-        )
+        model = build_layer("policy_model", self.policy_model, policy_distribution=distribution)
         policy = self._binder.policy("policy_model", model, distribution)
         critics = self._make_critics(model)
         if low is None:
@@ -159,7 +159,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             return ()
         is_head = self.baseline == "value_head"
         source = self.value_model or (models.Value if is_head else models.MLPValue)
-        model = self._value_layer = models.build_layer("value_model", source)
+        model = self._value_layer = build_layer("value_model", source)
         model = on_body(policy_model, model) if is_head else model
         return (self._binder.network("value", "value_model", model, (1,)),)
 

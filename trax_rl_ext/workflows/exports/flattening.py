@@ -13,20 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core, source_info_util
 
+from trax_rl_ext.engine.merging import CALLS
+
 Rewrites = Mapping[str, Callable[..., Any]]
 """By a primitive's name, a JAX function of its operands and parameters that takes its place.
 
 A rewrite may use its own primitive, which then stays.
 """
 
-# Each of these runs the jaxpr in one of its parameters.
-_CALLS = {
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-}
+_CALLS = CALLS | {"remat2": "jaxpr"}
 # These guide the compiler or the gradient, and change no value.
 _HINTS = {
     "copy",

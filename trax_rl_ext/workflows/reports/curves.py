@@ -19,7 +19,7 @@ MOST_POINTS = 200
 
 
 def summarize_curves(
-    runs: DataFrame, tag: str = AVG_RETURN, most_points: int = MOST_POINTS
+    runs: DataFrame, tag: str = AVG_RETURN, max_points: int = MOST_POINTS
 ) -> DataFrame:
     """Returns a tag's mean over runs, for each environment and variant, with a 95% band.
 
@@ -28,14 +28,14 @@ def summarize_curves(
     Args:
         runs: what `load_runs` returns, or some of its rows.
         tag: the column to summarise.
-        most_points: the limit for each curve. Beyond it, neighbouring reports are averaged.
+        max_points: the limit for each curve. Beyond it, neighbouring reports are averaged.
 
     Returns:
         The columns `environment`, `variant`, `tag`, `n_interactions`, `mean`, `low`, `high` and
         `n_runs`. Where only one run has a value, `low` and `high` are NaN.
     """
     check_frame(runs, tag)
-    most_points = check("most_points", most_points, Size)
+    max_points = check("max_points", max_points, Size)
     pandas = import_for_report("pandas")
     logged = runs[np.isfinite(runs[tag])]
     steps, values = logged[STEP].to_numpy(), logged[tag].to_numpy(float)
@@ -43,7 +43,7 @@ def summarize_curves(
     groups = logged.groupby(["environment", "variant"], sort=False, observed=True).indices
     curves = []
     for (environment, variant), rows in sorted(groups.items(), key=_by_environment):
-        grid = _thinned(np.unique(steps[rows]), most_points)
+        grid = _thinned(np.unique(steps[rows]), max_points)
         by_run = [rows[run_numbers[rows] == number] for number in np.unique(run_numbers[rows])]
         aligned = np.stack([_on_grid(steps[own], values[own], grid) for own in by_run])
         means, radii, counts = mean_with_band(aligned)
