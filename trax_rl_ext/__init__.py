@@ -24,6 +24,7 @@ from trax_rl_ext import (
 )
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.trainers.maml import MetaPolicy
 from trax_rl_ext.workflows.loading import load_policy
 
 __version__ = "0.1.0"
@@ -32,6 +33,7 @@ __version__ = "0.1.0"
 gin.enter_interactive_mode()
 
 __all__ = [
+    "MetaPolicy",
     "RLTask",
     "TrainedPolicy",
     "advantages",

@@ -149,14 +149,17 @@ def files_of_at_most(n_bytes):
 def test_a_full_disk_is_named_and_leaves_earlier_checkpoints_whole(n_epochs, message, tmp_path):
     make = functools.partial(make_small, VPG, body=lambda: tl.Dense(2000), output_dir=tmp_path)
     trainer = train(make())
-    before = contents(tmp_path / "checkpoints")
+    before = contents(tmp_path / "checkpoints/1")
     with pytest.raises(RunFolderError, match=message) as caught, files_of_at_most(30_000):
         train(trainer, n_epochs, report_every=1)
     assert "File too large" in str(caught.value)
-    assert contents(tmp_path / "checkpoints") == before
+    assert contents(tmp_path / "checkpoints/1") == before
+    assert RunFolder(tmp_path).checkpoints.numbers() == [1]
     assert summary(tmp_path)["status"] == "failed"
     # With room again, nothing that was learned is lost.
     assert train(trainer).current_epoch == make().current_epoch > 2
+    # Orbax's other threads may write on after the failure, so only this save can clear all away.
+    assert all(path.name.isdecimal() for path in (tmp_path / "checkpoints").iterdir())
 
 
 def test_a_second_writer_is_refused(saved):
