@@ -17,6 +17,8 @@ import trax_rl_ext as rl
 
 ROOT = Path(__file__).parent.parent
 
+# Users get these from the package, so how they are made is no promise.
+NOT_CALLED = (Exception, dict, rl.TrainedPolicy)
 # A subclass has its bases' too.
 MEMBERS = {
     "MetaPolicy": "adapt evaluate_adaptation",
@@ -65,7 +67,7 @@ def parameters(function):
 
 def described(name, value):
     """Yields the call with its positional arguments, and a line for each other one."""
-    if not callable(value) or (isinstance(value, type) and issubclass(value, Exception | dict)):
+    if not callable(value) or (isinstance(value, type) and issubclass(value, NOT_CALLED)):
         yield name
         return
     both = list(parameters(value))
