@@ -17,7 +17,8 @@ from trax_rl_ext import layers as tl
 )
 def test_reductions_agree_with_numpy(make, reduce):
     large = 100 * X  # Beyond the range of exp.
-    assert_close(make()(large), reduce(large, axis=-1))
+    # As in Trax, only Sum takes all axes by default.
+    assert_close(make()(large), reduce(large, axis=None if make is tl.Sum else -1))
     assert_close(make(axis=0, keepdims=True)(large), reduce(large, axis=0, keepdims=True))
     assert_close(make(axis=None)(large), reduce(large.ravel()))
 

@@ -43,7 +43,9 @@ def test_heads_are_averaged_for_acting_and_exposed_for_training():
 def test_actions_are_injected_after_the_body():
     model = models.Value(tl.Dense(5), inject_actions=True, inject_actions_n_layers=0)
     actions = normal(2, 3, 2)
-    result, [body, of_features, of_actions, head] = run(model, (X, actions))
+    result, weights = run(model, (X, actions))
+    by_n_inputs = {len(kernel): (kernel, bias) for kernel, bias in weights}
+    body, of_features, of_actions, head = (by_n_inputs[n] for n in (4, 5, 2, 64))
     features = X @ body[0] + body[1]
     assert_close(result.exposed["features"], features)
     joined = features @ of_features[0] + of_features[1] + actions @ of_actions[0] + of_actions[1]

@@ -162,3 +162,8 @@ class Spy:
     def batches(self):
         """All but the batch of zeros with which a trainer checks its terms."""
         return self._seen[1:]
+
+
+def linear_q_critic(body=list):
+    """Has one kernel, whose rows are for the body's output and then for the action."""
+    return tl.Serial(body(), tl.Concatenate(), tl.Dense(1))

@@ -29,7 +29,8 @@ def Halving():
 
 @catalog.for_each([rl.trainers.PPOTrainer, rl.trainers.TD3Trainer])
 def test_the_probe_is_the_l1_norm_of_the_gradient_at_each_one_hot_observation(cls):
-    linear = functools.partial(rl.models.Value, body=Halving, inject_actions_n_layers=0)
+    critic = catalog.linear_q_critic if cls in catalog.CONTINUOUS else rl.models.Value
+    linear = functools.partial(critic, body=Halving)
     task = probes.rooms_task(action_space=catalog.choice(cls))
     trainer = make_small(cls, task, value_model=linear)
     kernels = [x[0] for path, x in trainer.weights.items() if path.startswith("value")]

@@ -13,7 +13,6 @@ from gymnasium.spaces import Box, Discrete
 import trax_rl_ext as rl
 from tests.trainers import catalog
 from tests.trainers import slow_replay_trainer as slow
-from trax_rl_ext import layers as tl
 from trax_rl_ext.trainers import DQNTrainer, MPOTrainer, SACTrainer, TD3Trainer
 
 GAMMA, RATES = 0.8, {"value": 0.2, "polic": 0.1, "duals": 0.5}
@@ -74,7 +73,7 @@ def compare(cls, order, **settings):
     else:
         settings |= {
             "policy_model": rl.models.Policy,
-            "value_model": lambda: [tl.Concatenate(), tl.Dense(1)],
+            "value_model": catalog.linear_q_critic,
             "policy_optimizer": rl.optimizers.SGD(RATES["polic"]),
             "policy_batch_size": 5,
         }

@@ -1,7 +1,5 @@
 """Sampling AWR's samples, advantages and targets, from the weights of its linear networks."""
 
-import functools
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -12,8 +10,6 @@ from tests.trainers import catalog
 from tests.trainers.catalog import SAMPLING_AWR, latest, make_small, train
 from trax_rl_ext.errors import UsageError
 
-LINEAR = functools.partial(rl.models.Value, inject_actions_n_layers=0)
-
 
 def watch(task, names, **settings):
     """Returns a trainer that does not learn, its two matrices, and its first epoch's fields."""
@@ -21,7 +17,7 @@ def watch(task, names, **settings):
     trainer = make_small(
         SAMPLING_AWR,
         task,
-        value_model=LINEAR,
+        value_model=catalog.linear_q_critic,
         batch_size=None,
         optimizer=rl.optimizers.SGD(0.0),
         n_replay_epochs=1,

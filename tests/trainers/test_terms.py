@@ -129,7 +129,8 @@ def test_the_shipped_terms_have_their_values():
         np.array([policy.act(x[0]) for x in fields[name]])
         for name in ("observations", "next_observations")
     )
-    assert read(terms.ActionSmoothness(), fields) == pytest.approx((later - now) ** 2, rel=1e-3)
+    changes = np.sqrt(read(terms.ActionSmoothness(), fields))
+    assert changes == pytest.approx(np.abs(later - now), abs=1e-6)  # The rounding of an action.
     distance = np.mean((now - np.asarray(fields["actions"])[:, 0]) ** 2)
     size = np.abs(trainer.values(np.asarray(fields["observations"])[:, 0])).mean()
     fields["greedy_q_values"] = -trainer.values(np.asarray(fields["observations"])[:, 0])[:, None]

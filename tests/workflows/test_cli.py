@@ -160,7 +160,13 @@ def test_list_has_a_line_for_each_shipped_config(capsys):
 
 
 @pytest.mark.parametrize("name", workflows.shipped_configs())
-def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
+def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monkeypatch):
+    if name == "td3_bc_pendulum":
+        monkeypatch.setenv("MINARI_DATASETS_PATH", "datasets")
+        assert cli.main(["check", f"--config_file={name}"]) == 1
+        assert "trax-rl evaluate --record" in capsys.readouterr().err
+        assert cli.main([*TRAIN, "--config=RLTask.env = 'Pendulum-v1'"]) == 0
+        assert cli.main(["evaluate", "run", "--n_episodes=1", "--record=pendulum/mixed-v0"]) == 0
     if low := adaptation.LOW_LEVELS.get(name):
         assert cli.main(["check", f"--config_file={name}"]) == 1
         assert f"train --config_file={low} --output_dir=runs/{low}" in capsys.readouterr().err
@@ -183,7 +189,7 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys):
         ("--config=RLTask.env_kwargs = {'wings': 2}", "wings"),
         ("--config=PPOTrainer.epsilom = 0.1", "Did you mean 'epsilon'"),
         ("--config=PPOTrainr.epsilon = 0.1", "Did you mean 'PPOTrainer'"),
-        ("--config=train_rl.trainer = @PPO", "No configurable matching"),
+        ("--config=train_rl.trainer = @PPOTrainr", "No configurable matching"),
         ("--config=train_rl.trainer = 'PPOTrainer'", "in gin: @name"),
         ("--config=train_rl.trainer = @PPOTrainer()", "leave the brackets out"),
         ("--config=train_rl.trainer = None", "No trainer is configured"),

@@ -16,6 +16,7 @@ from trax_rl_ext.errors import UsageError, import_extra
 from trax_rl_ext.shapes import Tree
 
 _PACKAGES = "'minari[hdf5]' pillow"
+_FOLDER_VARIABLE = "MINARI_DATASETS_PATH"
 
 
 class Episode(NamedTuple):
@@ -63,6 +64,9 @@ class Recording:
 def record(dataset_id: str, task: RLTask, episodes: Sequence[Episode]) -> None:
     """Adds episodes to the local Minari dataset with this id, which is made if it is new."""
     minari = import_extra("minari", "A dataset", _PACKAGES)
+
+    if folder := os.environ.get(_FOLDER_VARIABLE):  # Minari cannot write below a relative one.
+        os.environ[_FOLDER_VARIABLE] = os.path.abspath(folder)
 
     def stacked(elements: list[Any]) -> Any:
         return jax.tree.map(lambda *parts: np.stack(parts), *elements)
