@@ -13,15 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from trax_rl_ext.engine.jaxprs import CALLS, scan_counts
 from trax_rl_ext.shapes import Array
 
-# The parameters that hold the programs of calls. No gradient is left to take, so they are inlined.
-CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
 _CONTROL = ("scan", "while", "cond")
 
 
@@ -107,7 +101,7 @@ def _apply(equations: Sequence[core.JaxprEqn], index: Array, operands: list[Any]
         body = function(inner("body_jaxpr"), *operands[middle:end])
         return jax.lax.while_loop(lambda x: goes_on(*x)[0], lambda x: body(*x), operands[end:])
     if primitive.name == "scan":
-        start, n_carried = parameters["num_consts"], parameters["num_carry"]
+        start, n_carried = scan_counts(parameters)
         body = function(inner("jaxpr"), *operands[:start])
 
         def step(carried: list[Array], sliced: list[Array]) -> tuple[list[Array], list[Array]]:

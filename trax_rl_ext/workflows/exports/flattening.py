@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core, source_info_util
 
-from trax_rl_ext.engine.merging import CALLS
+from trax_rl_ext.engine.jaxprs import CALLS, scan_counts
 
 Rewrites = Mapping[str, Callable[..., Any]]
 """By a primitive's name, a JAX function of its operands and parameters that takes its place.
@@ -106,22 +106,17 @@ def _substitute(
 
 
 def _unrolled_scan(
-    *operands: Any,
-    jaxpr: core.ClosedJaxpr,
-    length: int,
-    reverse: bool,
-    num_consts: int,
-    num_carry: int,
-    **_: Any,
+    *operands: Any, jaxpr: core.ClosedJaxpr, length: int, reverse: bool, **params: Any
 ) -> list[Any]:
-    n_whole = num_consts + num_carry
-    constants, carry = operands[:num_consts], operands[num_consts:n_whole]
+    n_constants, n_carried = scan_counts(params)
+    n_whole = n_constants + n_carried
+    constants, carry = operands[:n_constants], operands[n_constants:n_whole]
     outputs: list[Any] = [None] * length
     for time in range(length)[:: -1 if reverse else 1]:
         results = core.jaxpr_as_fun(jaxpr)(
             *constants, *carry, *(x[time] for x in operands[n_whole:])
         )
-        carry, outputs[time] = results[:num_carry], results[num_carry:]
+        carry, outputs[time] = results[:n_carried], results[n_carried:]
     return [*carry, *map(jnp.stack, zip(*outputs, strict=True))]
 
 
