@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Tuple
+from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trax_rl_ext as rl
@@ -84,6 +85,16 @@ def test_later_steps_are_half_the_first_by_default_as_in_the_paper():
     assert step.sizes == (0.5, 0.25)
 
 
+def best_mean(policy, target):
+    """Samples are clipped to ±1, so at the policy's σ the best mean lies beyond the target."""
+    steps = tl.Steps(np.ones((1, 1), bool), np.ones((1, 1), bool))
+    inputs = policy.actor.network.apply(policy.variables, np.ones((1, 1, 1)), steps=steps).outputs
+    std = np.exp(policy.actor.distribution.mean_and_log_std(inputs)[1]).item()
+    means, noise = np.linspace(-1, 1, 201), stats.norm.ppf(np.linspace(0.0005, 0.9995, 1000))
+    costs = (np.clip(means[:, None] + std * noise, -1, 1) - target) ** 2
+    return means[costs.mean(axis=1).argmin()]
+
+
 @pytest.mark.parametrize(
     ("trained_on", "adapted_on"),
     [("jax", "gymnasium"), pytest.param("gymnasium", "jax", marks=pytest.mark.slow)],
@@ -102,9 +113,9 @@ def test_a_loaded_policy_adapts_on_the_other_path(trained_on, adapted_on, tmp_pa
     for target in (-0.5, 0.5):
         task = one_task(target, adapted_on)
         assert task.max_steps == (2 if adapted_on == "jax" else None)
-        adapted = loaded.adapt(task, n_steps=20)
-        assert adapted.act([1]) == pytest.approx([target], abs=0.1)
-    assert have_same_weights(adapted, policy.adapt(task, n_steps=20))
+        adapted = loaded.adapt(task, n_steps=40)
+        assert adapted.act([1]) == pytest.approx([best_mean(adapted, target)], abs=0.05)
+    assert have_same_weights(adapted, policy.adapt(task, n_steps=40))
     assert have_same_weights(loaded, policy)
     # Unadapted, the best mean return is −0.5.
     assert trainer.evaluate(4).mean() > -0.5

@@ -62,7 +62,9 @@ def bandit(cls, is_locked=True):
 def test_the_best_action_is_learned_without_the_environment(cls):
     task, best = bandit(cls)
     trainer = make_small(cls, task, dataset="bandit-v0", batch_size=64, train_steps_per_epoch=30)
-    assert train(trainer, 60).to_policy().act([0.0]) == pytest.approx(best, abs=0.3)
+    # MPO's σ narrows slowly, and until it has, the best mean is not the best action.
+    n_epochs = 150 if cls is rl.trainers.MPOTrainer else 60
+    assert train(trainer, n_epochs).to_policy().act([0.0]) == pytest.approx(best, abs=0.3)
     assert "rl/avg_return" not in trainer.history
 
 
