@@ -143,6 +143,8 @@ def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path)
         settings |= {"double_dqn": source != "jax", "tau": 0.5, "train_steps_per_epoch": 10}
     else:
         settings = {"advantage_normalization": False}
+    if cls is catalog.SAMPLING_AWR:  # At the linear networks' rate, its critic's ReLUs can all die.
+        settings["value_lr_schedule"] = rl.lr_schedules.linear_decay(0.02, 1000)
     rates = rl.lr_schedules.linear_decay(0.1, 400 if cls is DQN else 1000)
     trainer = make_small(
         cls, samples.doors_task(source), output_dir=tmp_path, lr_schedule=rates, **settings
