@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+from collections.abc import Iterator
 
 import gin
 import jax
@@ -13,6 +14,21 @@ gc.set_threshold(50_000)
 jax.config.update("jax_num_cpu_devices", 2)
 # Mixing [B] with [B, 1] must fail instead of giving [B, B].
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+_QUICK_COMPILING = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Short tests spend their time compiling, which takes a sixth as long without optimising.
+
+    The variables reach the processes that a test starts, too.
+    """
+    if config.option.markexpr not in ("slow", "accelerator"):
+        os.environ.update(_QUICK_COMPILING)
+        jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True)
@@ -29,14 +45,22 @@ def _use_one_device(request: pytest.FixtureRequest) -> None:
     jax.config.update("jax_default_device", None if is_spread else jax.devices()[0])
 
 
-@pytest.fixture(autouse=True)
-def _compile_quickly(request: pytest.FixtureRequest) -> None:
-    """Short tests spend their time compiling, which takes a third as long without optimising."""
-    jax.config.update("jax_disable_most_optimizations", "slow" not in request.keywords)
-
-
 @pytest.fixture(autouse=True, scope="session")
-def _share_compiled_programs(tmp_path_factory: pytest.TempPathFactory) -> None:
-    folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("programs"))
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+def _share_compiled_programs(tmp_path_factory: pytest.TempPathFactory, worker_id: str) -> None:
+    """One cache, which begins empty, serves all workers and the processes that they start."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "programs"
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_programs() -> Iterator[None]:
+    """JAX keeps every program, and a worker would come to hold gigabytes of them."""
+    yield
+    jax.clear_caches()
