@@ -13,6 +13,7 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
+from trax_rl_ext import hyperparams
 from trax_rl_ext.errors import UsageError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -26,6 +27,8 @@ class _Rule(NamedTuple):
 
 def _number(kind: type, description: str, accepts: Callable[[Any], bool]) -> _Rule:
     def is_valid(value: Any) -> bool:
+        if hyperparams.is_traced(value):  # A whole number may decide a shape.
+            return kind is float and value.shape == ()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return False
         # People write budgets as 1e6, so a whole float counts as an integer.
@@ -77,7 +80,7 @@ def check(name: str, value: Any, annotation: Any) -> Any:
     if not rule.accepts(value):
         wanted = f"{rule.description}, or None" if is_optional else rule.description
         raise UsageError(f"{name} must be {wanted}, but is {value!r}.")
-    return rule.convert(value)
+    return value if hyperparams.is_traced(value) else rule.convert(value)
 
 
 def checked(function: _Function) -> _Function:

@@ -16,7 +16,7 @@ from tests.trainers import catalog
 from tests.trainers.catalog import DQN, MAML, VPG, latest, make_small, summary, train
 from trax_rl_ext import cli
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine.faults import Fault
+from trax_rl_ext.engine.non_finite import NonFinite
 from trax_rl_ext.envs import GymnasiumAdapter
 from trax_rl_ext.errors import TrainingError, UsageError
 from trax_rl_ext.trainers import PPOTrainer, SACTrainer, footprint
@@ -41,7 +41,7 @@ def test_the_environment_that_is_named_is_the_one_that_failed():
     """On the device a number is planted in the experience, and on the host in one copy."""
     zeros = jnp.zeros((4, 5))
     rows = Trajectory(*[zeros] * 10)._replace(rewards=zeros.at[2, 3].set(jnp.nan))
-    fault = jax.jit(Fault.checking_experience)(Fault.none(zeros, []), rows, zeros + 7)
+    fault = jax.jit(NonFinite.checking_experience)(NonFinite.none(zeros, []), rows, zeros + 7)
     with pytest.raises(TrainingError, match="rewards is not finite in environment 2, at step 7 "):
         fault.raise_if_found()
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_rl_ext import hyperparams
 from trax_rl_ext.checks import Flag, Positive, checked
 from trax_rl_ext.distributions.base import Distribution
 from trax_rl_ext.errors import UsageError
@@ -150,9 +151,9 @@ class Gaussian(Distribution):
         self._check(inputs)
         mean, rest = jnp.split(inputs, [self._n_dims], axis=-1)
         if self._learn_std is None:
-            log_std = jnp.full_like(mean, math.log(self._std))
+            log_std = jnp.full_like(mean, hyperparams.log(self._std))
         elif self._learn_std in ("free", "log"):
-            log_std = math.log(self._std) + rest
+            log_std = hyperparams.log(self._std) + rest
         else:
             log_std = jnp.broadcast_to(_log_softplus(rest + self._std), mean.shape)
         if self._log_std_limits is not None:

@@ -58,7 +58,7 @@ def _repeated(epoch: Epoch) -> Callable[..., tuple[TrainState, Array]]:
 
         def goes_on(carry: tuple[TrainState, Array]) -> Array:
             state, counts = carry
-            return jnp.all(counts < limits) & ~state.fault.is_found.any()
+            return jnp.all(counts < limits) & ~state.non_finite.is_found.any()
 
         return jax.lax.while_loop(goes_on, step, (state, jnp.zeros_like(limits)))
 

@@ -1,6 +1,6 @@
 """Collects experience from Gymnasium environments, with compiled acting between their steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -8,13 +8,16 @@ from jax.typing import ArrayLike
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
-from trax_rl_ext.engine.acting import Actor
+from trax_rl_ext.engine.acting import Actor, Decision
 from trax_rl_ext.engine.host_envs import HostEnvs
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
 _NOISE_BLOCK = 256
+
+Situation = tuple[Tree, Tree, np.ndarray, np.ndarray]
+"""What `Actor.act` takes after the variables: (memory, observations, starts, noise)."""
 
 
 class HostRollout:
@@ -23,7 +26,7 @@ class HostRollout:
     def __init__(self, actor: Actor, envs: HostEnvs) -> None:
         self._actor = actor
         self._envs = envs
-        self._starts = np.ones(len(envs), bool)
+        self._starts = self._is_playing = np.ones(len(envs), bool)
         self._memory: Tree = None
         self._is_midway = False
 
@@ -31,15 +34,8 @@ class HostRollout:
         self, variables: tl.Variables, key: Array, shape: EpochShape, is_random: Array | None = None
     ) -> Trajectory:
         """Returns an epoch's experience."""
-        steps = list(
-            self.play(variables, key, shape.n_steps, shape.whole_episodes, is_random=is_random)
-        )
-
-        def stack(*by_time: np.ndarray) -> np.ndarray:
-            padding = [np.zeros_like(by_time[0])] * (shape.n_steps - len(by_time))
-            return np.array([*by_time, *padding]).swapaxes(0, 1)
-
-        return jax.tree.map(stack, *steps)
+        steps = self.play(variables, key, shape.n_steps, shape.whole_episodes, is_random=is_random)
+        return as_rows(list(steps), shape.n_steps)
 
     def play(
         self,
@@ -50,30 +46,56 @@ class HostRollout:
         temperature: float = 1.0,
         is_random: Array | None = None,
     ) -> Iterator[Trajectory]:
-        """Yields up to `n_steps` steps, with arrays [B, ...].
+        """Yields up to `n_steps` steps, with arrays [B, ...]."""
+        for situation in self.situations(variables, key, n_steps, whole_episodes, temperature):
+            yield self.take(self._actor.compiled_act(variables, *situation, is_random))
+
+    def situations(
+        self,
+        variables: tl.Variables,
+        key: ArrayLike,
+        n_steps: int,
+        whole_episodes: bool,
+        temperature: float = 1.0,
+    ) -> Iterator[Situation]:
+        """Yields up to `n_steps` of them, each of which the caller must answer with `take`.
 
         With `whole_episodes` each environment plays one new episode. Otherwise they go on from
-        the last call, unless that was the first or did not finish.
+        the last call, unless that was the first or did not finish. Of `variables`, only the shapes
+        are read.
         """
         random = np.random.default_rng(np.asarray(key))
         if whole_episodes or not self._is_midway:
             self._start(variables, random)
         self._is_midway = False
-        is_playing = np.ones(len(self._envs), bool)
+        self._is_playing = np.ones(len(self._envs), bool)
         for t in range(n_steps):
             if t % _NOISE_BLOCK == 0:
                 noise_key = random.integers(2**32, size=2, dtype=np.uint32)
                 noise_shape = (min(n_steps, _NOISE_BLOCK), len(self._envs))
                 noise = temperature * np.asarray(self._actor.compiled_noise(noise_key, noise_shape))
-            step = self._step(variables, noise[t % _NOISE_BLOCK], is_random, is_playing)
-            yield step
+            yield self._memory, self._envs.observations, self._starts, noise[t % _NOISE_BLOCK]
             if whole_episodes:
-                is_playing = is_playing & ~step.dones
-                if not is_playing.any():
+                self._is_playing = self._is_playing & ~self._starts
+                if not self._is_playing.any():
                     return
             elif self._starts.any():
                 self._envs.reset(np.flatnonzero(self._starts))
         self._is_midway = not whole_episodes
+
+    def take(self, decision: Decision) -> Trajectory:
+        """Steps the environments, and returns that step, with arrays [B, ...]."""
+        columns: dict[str, Tree] = {
+            "observations": self._envs.observations,
+            "actions": np.asarray(decision.points),
+            "mask": self._is_playing,
+            "starts": self._starts,
+            "dist_inputs": np.asarray(decision.dist_inputs),
+            "memory": self._memory,
+        }
+        outcome = self._envs.step(decision.actions, self._is_playing)
+        self._starts, self._memory = outcome.terminated | outcome.truncated, decision.memory
+        return Trajectory(**columns, **outcome._asdict())
 
     def close(self) -> None:
         """Closes the environments."""
@@ -87,21 +109,12 @@ class HostRollout:
             observations = shapes.zeros(self._envs.observations)
             self._memory = self._actor.blank_memory(variables, observations)
 
-    def _step(
-        self, variables: tl.Variables, noise: Array, is_random: Array | None, is_playing: np.ndarray
-    ) -> Trajectory:
-        observations, starts, memory = self._envs.observations, self._starts, self._memory
-        decision = self._actor.compiled_act(
-            variables, memory, observations, starts, noise, is_random
-        )
-        outcome = self._envs.step(decision.actions, is_playing)
-        self._starts, self._memory = outcome.terminated | outcome.truncated, decision.memory
-        columns: dict[str, Tree] = {
-            "observations": observations,
-            "actions": np.asarray(decision.points),
-            "mask": is_playing,
-            "starts": starts,
-            "dist_inputs": np.asarray(decision.dist_inputs),
-            "memory": memory,
-        }
-        return Trajectory(**columns, **outcome._asdict())
+
+def as_rows(steps: Sequence[Trajectory], n_steps: int) -> Trajectory:
+    """Returns steps [B, ...] as rows [B, n_steps, ...], padded with zeros."""
+
+    def stack(*by_time: np.ndarray) -> np.ndarray:
+        padding = [np.zeros_like(by_time[0])] * (n_steps - len(by_time))
+        return np.array([*by_time, *padding]).swapaxes(0, 1)
+
+    return jax.tree.map(stack, *steps)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from trax_rl_ext import spaces
-from trax_rl_ext.engine import faults
+from trax_rl_ext.engine import non_finite
 from trax_rl_ext.envs import RLTask, pools
 from trax_rl_ext.envs.workers import Workers
 from trax_rl_ext.shapes import Tree
@@ -32,7 +32,7 @@ class HostEnvs:
         self._first_index = first_index
         self._has_wrappers = bool(task.settings["wrappers"])
         signature = spaces.observation_signature(task.observed_space)
-        self._names = faults.observation_names(signature)
+        self._names = non_finite.observation_names(signature)
         leaves, self._layout = jax.tree.flatten(signature)
         self._columns = [np.zeros((len(pool), *x.shape), x.dtype) for x in leaves]
         self._lengths = np.zeros(len(pool), int)
@@ -64,12 +64,12 @@ class HostEnvs:
         """Steps the environments that are playing. The others' rows are zeros."""
         self._lengths += is_playing
         actions, (indices,) = np.asarray(actions), is_playing.nonzero()
-        self._check_finite([faults.ACTIONS], [actions])
+        self._check_finite([non_finite.ACTIONS], [actions])
         stepped = self._pool.step(indices, actions[indices])
         if len(indices) < len(self):
             stepped = jax.tree.map(lambda rows: self._padded(rows, indices), stepped)
         self._columns, rewards, terminated, truncated, own_rewards, infos = stepped
-        self._check_finite([*self._names, faults.REWARDS], [*self._columns, rewards])
+        self._check_finite([*self._names, non_finite.REWARDS], [*self._columns, rewards])
         own = own_rewards if self._has_wrappers else ()
         return Outcome(
             self.observations, rewards, terminated, truncated, own, infos if infos.size else ()
@@ -89,4 +89,6 @@ class HostEnvs:
         for name, column in zip(names, columns, strict=True):
             if column.dtype.kind == "f" and not np.isfinite(column).all():
                 index = np.argwhere(~np.isfinite(column))[0, 0]
-                raise faults.in_environment(name, self._first_index + index, self._lengths[index])
+                raise non_finite.in_environment(
+                    name, self._first_index + index, self._lengths[index]
+                )

@@ -13,7 +13,7 @@ from trax_rl_ext import shapes, spaces
 from trax_rl_ext.buffers import LastEpochs, Replay
 from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.cadences import Cadence, in_phases
-from trax_rl_ext.engine.faults import Fault
+from trax_rl_ext.engine.non_finite import NonFinite
 from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.engine.rollout import EpochShape
 from trax_rl_ext.engine.state import Totals, TrainState, tally
@@ -69,9 +69,9 @@ class Learner:
         tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
         tags += [f"info/{key}" for key in self.info_keys]
         observations = spaces.blank_observations(space, shape.n_envs)
-        suspects = [name for update in self.updates for name in update.suspects]
+        checked_values = [name for update in self.updates for name in update.checked_values]
         if self.reward_shaper is not None:
-            tags, suspects = [*tags, _SHAPED_REWARD], [*suspects, _SHAPER]
+            tags, checked_values = [*tags, _SHAPED_REWARD], [*checked_values, _SHAPER]
         state = TrainState(
             key=key,
             epoch=jnp.zeros((), jnp.int32),
@@ -83,7 +83,7 @@ class Learner:
             buffer=(),
             returns=ReturnTracker.empty(shape.n_envs),
             totals={tag: jnp.zeros(2) for tag in tags},
-            fault=Fault.none(observations, suspects),
+            non_finite=NonFinite.none(observations, checked_values),
         )
         variables = self._init_variables(state.key_for("weights"), observations)
         example = self.actor.blank_rows(variables, observations, shape.n_steps)
@@ -122,18 +122,20 @@ class Learner:
         held = {path: value for path, value in state.variables.state.items() if path in self.frozen}
         state, new = self.with_shaped_rewards(state, played := new.cleared())
         tracker, returns, lengths = state.returns.follow(new, self.gamma)
-        totals, fault = state.totals, state.fault.checking_experience(played, lengths)
+        totals, non_finite = state.totals, state.non_finite.checking_experience(played, lengths)
         if not is_recorded:
             totals = self._tally_episodes(totals, returns, lengths, new.dones)
             for index, key in enumerate(self.info_keys):
                 values = new.infos[..., index]
                 totals = tally(totals, {f"info/{key}": values}, new.mask & ~jnp.isnan(values))
         if self.reward_shaper is not None:
-            fault = fault.checking({_SHAPER: new.rewards.sum()})
+            non_finite = non_finite.checking({_SHAPER: new.rewards.sum()})
         new = new.without_logs()
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
         # The updates' loops carry the state, and need neither of its large parts.
-        light = state._replace(returns=tracker, totals=totals, fault=fault, buffer=(), envs=())
+        light = state._replace(
+            returns=tracker, totals=totals, non_finite=non_finite, buffer=(), envs=()
+        )
         run_updates = functools.partial(self.cadence, self.updates, experience)
         is_warming_up = self.is_warming_up(state)
         light = (

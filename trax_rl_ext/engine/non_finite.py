@@ -22,17 +22,17 @@ ACTIONS, REWARDS = "The policy's action", "The field rewards"
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Fault:
-    """The first of several suspects to have been found, if any was."""
+class NonFinite:
+    """The first of several values to have been found not finite, if any was."""
 
     found: Array
-    """[the suspect's number from 1 or else 0, an environment or −1, the step of its episode]."""
-    suspects: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    """[the value's number from 1 or else 0, an environment or −1, the step of its episode]."""
+    checked_values: tuple[str, ...] = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def none(cls, observations: Tree, suspects: Sequence[str]) -> "Fault":
-        """Returns no fault, in these suspects or in experience with such observations."""
-        names = [*observation_names(observations), ACTIONS, REWARDS, *suspects]
+    def none(cls, observations: Tree, checked_values: Sequence[str]) -> "NonFinite":
+        """Returns nothing found, in these values or in experience with such observations."""
+        names = [*observation_names(observations), ACTIONS, REWARDS, *checked_values]
         return cls(jnp.zeros(3, jnp.int32), tuple(names))
 
     @property
@@ -40,13 +40,13 @@ class Fault:
         """Whether training must stop."""
         return self.found[..., 0] != 0
 
-    def checking(self, values: Mapping[str, Array]) -> "Fault":
-        """Notes the first of these suspects whose scalar is not finite."""
-        numbers = jnp.array([self.suspects.index(name) + 1 for name in values])
+    def checking(self, values: Mapping[str, Array]) -> "NonFinite":
+        """Notes the first of these scalars that is not finite."""
+        numbers = jnp.array([self.checked_values.index(name) + 1 for name in values])
         is_broken = ~jnp.isfinite(jnp.stack(list(values.values())))
         return self._noting(is_broken.any(), numbers[is_broken.argmax()], -1, 0)
 
-    def checking_experience(self, new: Trajectory, lengths: Array) -> "Fault":
+    def checking_experience(self, new: Trajectory, lengths: Array) -> "NonFinite":
         """Notes the first in the first row that has one, since that is no consequence of another.
 
         `lengths` counts the steps of each episode so far.
@@ -61,11 +61,13 @@ class Fault:
         ]
         broken = [~jnp.isfinite(x).all(axis=range(2, x.ndim)) for _, x, _ in in_order]
 
-        def locate(fault: Fault) -> Fault:
+        def locate(so_far: NonFinite) -> NonFinite:
             is_broken = jnp.stack(broken, axis=-1)
             row, time, kind = jnp.unravel_index(is_broken.argmax(), is_broken.shape)
-            kinds = jnp.array([(self.suspects.index(name) + 1, at) for name, _, at in in_order])
-            return fault._noting(True, kinds[kind, 0], row, lengths[row, time] + kinds[kind, 1])
+            kinds = jnp.array(
+                [(self.checked_values.index(name) + 1, at) for name, _, at in in_order]
+            )
+            return so_far._noting(True, kinds[kind, 0], row, lengths[row, time] + kinds[kind, 1])
 
         return shapes.when(jnp.stack([x.any() for x in broken]).any(), locate, self)
 
@@ -73,12 +75,14 @@ class Fault:
         """Raises `TrainingError`, on the host."""
         number, index, step = np.asarray(self.found).tolist()
         if number:
-            name = self.suspects[number - 1]
+            name = self.checked_values[number - 1]
             raise in_learning(name) if index < 0 else in_environment(name, index, step)
 
-    def _noting(self, is_broken: Array | bool, *found: Array | int) -> "Fault":
+    def _noting(self, is_broken: Array | bool, *found: Array | int) -> "NonFinite":
         new = jnp.array(found).astype(jnp.int32)
-        return Fault(jnp.where(is_broken & ~self.is_found, new, self.found), self.suspects)
+        return NonFinite(
+            jnp.where(is_broken & ~self.is_found, new, self.found), self.checked_values
+        )
 
 
 def in_environment(name: str, index: int, step: int) -> TrainingError:

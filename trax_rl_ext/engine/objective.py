@@ -196,7 +196,7 @@ class Objective:
         return self.losses
 
     @property
-    def vitals(self) -> dict[str, str]:
+    def checked_values(self) -> dict[str, str]:
         """The names of the terms that must be finite, causes first, with what errors call them."""
         return {name: f"The value of {term.label}" for name, term in self.losses.items()}
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext.engine.faults import Fault
+from trax_rl_ext.engine.non_finite import NonFinite
 from trax_rl_ext.engine.returns import ReturnTracker
 from trax_rl_ext.layers import Variables
 from trax_rl_ext.shapes import Array, Tree
@@ -36,11 +36,13 @@ class TrainState(NamedTuple):
     buffer: Tree
     returns: ReturnTracker
     totals: Totals
-    fault: Fault
+    non_finite: NonFinite
     envs: Tree = ()
     """The episodes under way in compiled environments."""
     initializations: Tree = ()
     """Those of a meta-learner that has several."""
+    hyperparams: Mapping[str, Array] = {}
+    """The settings in which the runs of a population differ, by their keys in gin."""
 
     @property
     def n_interactions(self) -> Array:

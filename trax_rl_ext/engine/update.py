@@ -11,7 +11,7 @@ import optax
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
-from trax_rl_ext.engine.faults import Fault
+from trax_rl_ext.engine.non_finite import NonFinite
 from trax_rl_ext.engine.objective import Batch, Context, Objective, Term, gradient_label
 from trax_rl_ext.engine.state import TrainState, tally
 from trax_rl_ext.engine.step_rules import Step, StepRule
@@ -68,9 +68,9 @@ class Update:
         return (paths_of(self.networks) | self.objective.paths) - self.frozen
 
     @property
-    def suspects(self) -> list[str]:
+    def checked_values(self) -> list[str]:
         """What an error may say is not finite."""
-        return [*self.objective.vitals.values(), *self._gradients]
+        return [*self.objective.checked_values.values(), *self._gradients]
 
     def init(self, state: TrainState, example: Tree) -> TrainState:
         """Adds the terms' own variables and the optimiser's slots, and checks every term."""
@@ -96,7 +96,7 @@ class Update:
         """Returns the state after a step, and whether it was taken. It may log all terms too."""
         variables, n_steps = state.variables, state.n_steps[self.name]
         context, objective = _context(state, batch, key), self.objective
-        more = [name for name in objective.vitals if name not in objective.losses]
+        more = [name for name in objective.checked_values if name not in objective.losses]
         more += objective.metrics if measures else ()
         loss = objective.loss_function(context, more, self.step_rule.watches)
         step = self.step_rule.step(loss, context.weights_at(self.paths), state.slots, n_steps)
@@ -109,7 +109,7 @@ class Update:
             variables=variables,
             slots=step.slots,
             n_steps=state.n_steps | {self.name: n_steps},
-            fault=self._checked(state.fault, context, step),
+            non_finite=self._checked(state.non_finite, context, step),
         )
         if self.targets is not None:
             copies = self.targets.follow(state.target_weights, variables.weights, n_steps)
@@ -153,21 +153,24 @@ class Update:
         groups.append([name for name, term in losses.items() if not term.is_extra])
         return {gradient_label(losses[name] for name in group): group for group in groups}
 
-    def _checked(self, fault: Fault, context: Context, step: Step) -> Fault:
+    def _checked(self, non_finite: NonFinite, context: Context, step: Step) -> NonFinite:
         values = {
-            label: step.evaluation.terms[name] for name, label in self.objective.vitals.items()
+            label: step.evaluation.terms[name]
+            for name, label in self.objective.checked_values.items()
         }
-        fault, norm = fault.checking(values), step.logs["gradients_l2"]
+        non_finite, norm = non_finite.checking(values), step.logs["gradients_l2"]
         *extras, (rest, _) = self._gradients.items()
 
-        def blame_an_extra(fault: Fault) -> Fault:
+        def blame_an_extra(non_finite: NonFinite) -> NonFinite:
             for label, names in extras:
-                fault = fault.checking({label: self._gradient_norm(context, names)})
-            return fault
+                non_finite = non_finite.checking({label: self._gradient_norm(context, names)})
+            return non_finite
 
         if extras:  # Their own gradients are computed only once the sum is broken.
-            fault = shapes.when(~jnp.isfinite(norm) & ~fault.is_found, blame_an_extra, fault)
-        return fault.checking({rest: norm})
+            non_finite = shapes.when(
+                ~jnp.isfinite(norm) & ~non_finite.is_found, blame_an_extra, non_finite
+            )
+        return non_finite.checking({rest: norm})
 
     def _tag(self, name: str) -> str:
         return f"training/{self.name}/{name}"

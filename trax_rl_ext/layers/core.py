@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trax_rl_ext import hyperparams
 from trax_rl_ext.checks import Fraction, Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer
@@ -236,7 +237,7 @@ class Dropout(Layer):
     def __init__(
         self, rate: Fraction = 0.0, shared_axes: Sequence[int] | None = None, mode: Mode = "train"
     ) -> None:
-        if rate == 1:
+        if hyperparams.surely(rate == 1):
             raise UsageError("Dropout.rate must be below 1, or nothing would be left.")
         super().__init__()
         self._rate = rate
@@ -244,7 +245,7 @@ class Dropout(Layer):
         self._mode = mode
 
     def forward(self, inputs: Array) -> Array:
-        if self.mode != "train" or self._rate == 0:
+        if self.mode != "train" or hyperparams.surely(self._rate == 0):
             return inputs
         shape = list(inputs.shape)
         for axis in self._shared_axes:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from trax_rl_ext import hyperparams
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.errors import UsageError
@@ -33,7 +34,7 @@ def awr_weights(
     """
     if not thresholds:
         # Limiting the exponent, not the result, keeps the gradient finite too.
-        return jnp.exp(jnp.minimum(advantages / beta, math.log(w_max)))
+        return jnp.exp(jnp.minimum(advantages / beta, hyperparams.log(w_max)))
     real = advantages if mask is None else jnp.where(mask, advantages, jnp.nan)
     weights = jnp.zeros_like(advantages)
     for percentile, weight, minimum in thresholds:

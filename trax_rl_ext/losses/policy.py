@@ -5,6 +5,7 @@ A loss given log-probabilities takes (log_probs, advantages, old_log_probs, mask
 
 import jax.numpy as jnp
 
+from trax_rl_ext import hyperparams
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import NonNegative, Positive, checked
 from trax_rl_ext.distributions import Distribution
@@ -80,7 +81,7 @@ def Entropy(distribution: Distribution) -> tl.Layer:
 
 def EntropyLoss(distribution: Distribution, coeff: float) -> tl.Layer:
     """Maps (dist_inputs [B, T, n], mask) to −coeff·⟨entropy⟩, at no cost if `coeff` is 0."""
-    if coeff == 0:
+    if hyperparams.surely(coeff == 0):
         return tl.Fn("NoEntropyLoss", lambda dist_inputs, mask: 0.0)
     return tl.Serial(Entropy(distribution), tl.Scale(-coeff), name="EntropyLoss")
 

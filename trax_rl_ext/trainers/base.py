@@ -14,7 +14,7 @@ import gin
 import jax
 import numpy as np
 
-from trax_rl_ext import distributions, engine, shapes, spaces
+from trax_rl_ext import distributions, engine, hyperparams, shapes, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.engine.previews import preview_fields
 from trax_rl_ext.envs import RLTask
@@ -357,7 +357,8 @@ class Trainer(abc.ABC):
         """Whether a setting differs from its default."""
         value = getattr(self, name)
         default = self.__dataclass_fields__[name].default
-        return bool(inspect.unwrap(value) != inspect.unwrap(default))  # Gin wraps what it names.
+        # Gin wraps what it names.
+        return hyperparams.surely(inspect.unwrap(value) != inspect.unwrap(default))
 
     def _note_idle(self, reason: str, *names: str) -> None:
         """Warns of those of these settings that were changed in vain."""

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Box
 
-from trax_rl_ext import distributions, engine, losses, lr_schedules, models, spaces
+from trax_rl_ext import distributions, engine, hyperparams, losses, lr_schedules, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size, check
 from trax_rl_ext.distributions.categorical import is_allowed
@@ -154,7 +154,8 @@ def _schedule(setting: str, source: ScheduleSource | float, kind: object) -> lr_
     if not callable(source):
         return lr_schedules.constant(check(setting, source, kind))
     schedule = make_schedule(setting, source, "A number works too.")
-    check(f"At the start, {setting}", float(schedule(0)), kind)
+    if not hyperparams.is_traced(start := schedule(0)):
+        check(f"At the start, {setting}", float(start), kind)
     return schedule
 
 

@@ -186,7 +186,9 @@ class Keeper:
             for tag, total in fresh.totals.items()
         }
         state = fill(_lasting(fresh), checkpoint.items["state"], _ADVICE)
-        standing.state = standing.placement.put(state._replace(totals=totals, fault=fresh.fault))
+        standing.state = standing.placement.put(
+            state._replace(totals=totals, non_finite=fresh.non_finite)
+        )
         standing.n_epochs = self._saved_epoch = checkpoint.number
         standing.n_interactions = facts["n_interactions"]
         standing.n_trajectories = facts["n_trajectories"]
@@ -243,4 +245,4 @@ def open_keeper(
 
 def _lasting(state: TrainState) -> Any:
     """Leaves out what depends on the terms, so that a resumed run may have other ones."""
-    return state._replace(totals={}, fault=())  # type: ignore[arg-type]
+    return state._replace(totals={}, non_finite=())  # type: ignore[arg-type]

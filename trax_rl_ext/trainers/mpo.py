@@ -1,7 +1,6 @@
 """Maximum a posteriori policy optimisation (Abdolmaleki et al. 2018)."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import gin
@@ -95,5 +94,5 @@ class MPOTrainer(SquashedPolicyTrainer):
 
 
 def _Multiplier(start: float) -> tl.Layer:
-    before_softplus = start + math.log(-math.expm1(-start))
+    before_softplus = start + jnp.log(-jnp.expm1(-start))
     return tl.Serial(tl.Weights(tl.ConstantInitializer(before_softplus)), tl.Softplus())

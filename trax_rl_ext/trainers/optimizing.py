@@ -9,7 +9,7 @@ import gin
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import lr_schedules
+from trax_rl_ext import hyperparams, lr_schedules
 from trax_rl_ext.engine import GradientStep
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.diagnostics import explain
@@ -38,7 +38,7 @@ def gradient_step(
         )
     if schedule is None:
         schedule = lr_schedules.constant(made.learning_rate)
-    elif made.learning_rate != made.default_learning_rate:
+    elif hyperparams.surely(made.learning_rate != made.default_learning_rate):
         _logger.warning(
             "%slr_schedule replaces the optimiser's learning_rate of %g. Change the schedule's "
             "values instead, or set it to None.",

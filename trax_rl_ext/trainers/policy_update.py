@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import jax
 
-from trax_rl_ext import engine, losses
+from trax_rl_ext import engine, hyperparams, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Flag, NonNegative, Positive
@@ -101,7 +101,7 @@ class AdvantageBasedPolicyTrainer(SeparatePolicyTrainer):
     @property
     def policy_loss(self) -> tl.Layer:
         normalize = losses.NormalizeAdvantages(self.advantage_normalization_epsilon)
-        if self.advantage_normalization_factor != 1:
+        if not hyperparams.surely(self.advantage_normalization_factor == 1):
             normalize = tl.Serial(normalize, tl.Scale(self.advantage_normalization_factor))
         return losses.PolicyLoss(
             self._policy_dist,

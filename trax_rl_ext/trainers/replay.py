@@ -9,7 +9,7 @@ from fractions import Fraction as Ratio
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import engine, losses, optimizers
+from trax_rl_ext import engine, hyperparams, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Fraction, Positive, Size
 from trax_rl_ext.engine.objective import Derivations
@@ -93,7 +93,7 @@ class ReplayTrainer(BufferedTrainer):
                 f"subset_size is {self.subset_size}, but ensemble_size only {self.ensemble_size}. "
                 "Lower the first or raise the second."
             )
-        if self.tau == 0:
+        if hyperparams.surely(self.tau == 0):
             raise UsageError("With tau = 0 targets would never move. Try 0.005, or 1 for a copy.")
         self.tau, self.sync_freq = self._target_timing()
         objective = self._terms.objective(
@@ -115,8 +115,8 @@ class ReplayTrainer(BufferedTrainer):
     def _target_timing(self) -> tuple[float, int]:
         """Returns (tau, sync_freq), where the one that is not set suits the one that is."""
         if self.sync_freq is None:
-            return self.tau or _TAU, 1
-        return self.tau or 1.0, self.sync_freq
+            return _TAU if self.tau is None else self.tau, 1
+        return 1.0 if self.tau is None else self.tau, self.sync_freq
 
     def _each_critics_loss(self, error: tl.Layer) -> dict[str, tl.Layer]:
         def of_critic(index: int) -> tl.Layer:

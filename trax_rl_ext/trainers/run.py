@@ -109,7 +109,7 @@ class Run:
             warm = self.n_warmup_interactions if is_warming_up else sys.maxsize
             with self._saving_on_failure():
                 yield from self._advance(plan, pace, min(next_report, next_eval, warm))
-            standing.state.fault.raise_if_found()
+            standing.state.non_finite.raise_if_found()
             count, is_last = standing.n_interactions, plan.is_met(standing)
             if count >= warm and not is_last:
                 speed, self._epochs_per_call = Speedometer(pace.stopwatch), 1

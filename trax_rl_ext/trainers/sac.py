@@ -6,7 +6,7 @@ import gin
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext import engine, losses, optimizers
+from trax_rl_ext import engine, hyperparams, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Positive, Real
 from trax_rl_ext.errors import UsageError
@@ -35,7 +35,7 @@ class SACTrainer(SquashedPolicyTrainer):
     temperature_optimizer: OptimizerSource = optimizers.Adam
 
     def _policy_terms(self) -> PolicyTerms:
-        start = tl.Weights(tl.ConstantInitializer(math.log(self.temperature)))
+        start = tl.Weights(tl.ConstantInitializer(hyperparams.log(self.temperature)))
         self._log_temperature = tl.Network(start, "log_temperature", self._binder.paths)
         distribution = self._policy_dist
         terms = PolicyTerms(
@@ -78,7 +78,7 @@ class SACTrainer(SquashedPolicyTrainer):
 
     def _log_temperatures(self, fields: engine.Fields) -> Array:
         if not self.learn_temperature:
-            return jnp.full(fields["mask"].shape, math.log(self.temperature))
+            return jnp.full(fields["mask"].shape, hyperparams.log(self.temperature))
         return jnp.full(fields["mask"].shape, fields.call(self._log_temperature, ()).outputs)
 
     def _entropy_aim(self) -> float:
@@ -86,7 +86,8 @@ class SACTrainer(SquashedPolicyTrainer):
         if self.target_entropy is None:
             # A plain −1 would be more than a range narrower than 0.37 can hold.
             return float(np.sum(log_radii - 1))
-        if self.target_entropy >= (uniform := np.sum(log_radii + math.log(2))):
+        uniform = np.sum(log_radii + math.log(2))
+        if hyperparams.surely(self.target_entropy >= uniform):
             raise UsageError(
                 f"target_entropy is {self.target_entropy}, but even uniform actions have only "
                 f"{uniform:.3g}, so the temperature would rise without end. Lower it."

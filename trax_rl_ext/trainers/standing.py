@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trax_rl_ext.engine import Placement, TrainState, faults
+from trax_rl_ext.engine import Placement, TrainState, non_finite
 from trax_rl_ext.records.arrays import named_arrays
 from trax_rl_ext.records.metrics import STEP, Report
 
@@ -66,7 +66,7 @@ class Standing:
     def check_finite(self) -> None:
         """Raises `TrainingError` for a fault, also one that no step has run into yet."""
         state = self.state
-        state.fault.raise_if_found()
+        state.non_finite.raise_if_found()
         learned = {
             "weight": state.variables.weights,
             "target weight": state.target_weights,
@@ -76,7 +76,7 @@ class Standing:
         for kind, tree in learned.items():
             for name, array in named_arrays(tree).items():
                 if not np.isfinite(np.asarray(array)).all():
-                    raise faults.in_learning(f"The {kind} {name}")
+                    raise non_finite.in_learning(f"The {kind} {name}")
         for tag, mean in self.means().items():
             if tag in _VITAL_METRICS and not np.isfinite(mean):
-                raise faults.in_learning(f"After the last step, {tag}")
+                raise non_finite.in_learning(f"After the last step, {tag}")

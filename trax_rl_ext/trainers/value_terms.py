@@ -1,14 +1,14 @@
 """The loss and the metrics of a critic that regresses on the field `returns`."""
 
+from trax_rl_ext import hyperparams, losses
 from trax_rl_ext import layers as tl
-from trax_rl_ext import losses
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers.terms import Reading
 
 
 def scale(scale_value_targets: bool, gamma: float) -> float:
     """Returns the value that an output of 1 stands for."""
-    if scale_value_targets and gamma == 1:
+    if scale_value_targets and hyperparams.surely(gamma == 1):
         raise UsageError(
             "scale_value_targets multiplies by 1 − γ, so it needs gamma below 1. Set it to False."
         )
@@ -17,7 +17,7 @@ def scale(scale_value_targets: bool, gamma: float) -> float:
 
 def loss(prediction: str, clip: float | None, scale: float) -> tl.Layer:
     """Returns the squared error of the field `prediction`, in the units of the network's output."""
-    names = [prediction, "returns", *([f"old_{prediction}"] if clip else []), "mask"]
+    names = [prediction, "returns", *[f"old_{prediction}"] * (clip is not None), "mask"]
     return Reading(names, losses.ValueLoss(clip), tl.Scale(scale**-2))
 
 

@@ -65,12 +65,12 @@ class MetaObjective(Objective):
         return {**(self.inner.objective.losses if self.inner else {}), **self.losses}
 
     @property
-    def vitals(self) -> dict[str, str]:
+    def checked_values(self) -> dict[str, str]:
         if self.inner is None:
-            return super().vitals
+            return super().checked_values
         inner = self.inner.objective
         gradient = {self.inner.names[-1]: gradient_label(inner.losses.values())}
-        return inner.vitals | gradient | super().vitals
+        return inner.checked_values | gradient | super().checked_values
 
     def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
         one_task = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))

@@ -8,7 +8,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import advantages, engine, losses, spaces
+from trax_rl_ext import advantages, engine, hyperparams, losses, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size
 from trax_rl_ext.engine import meta
@@ -106,8 +106,9 @@ class InnerLoop:
     def in_use(self) -> meta.Adaptation:
         """Adaptation with the step sizes and the entropy bonus of evaluation."""
         step, settings = self.policy_step, self.settings
-        first = settings.eval_first_step_size or step.sizes[0]
-        sizes = first, settings.eval_later_step_size or first / 2
+        first, later = settings.eval_first_step_size, settings.eval_later_step_size
+        first = step.sizes[0] if first is None else first
+        sizes = first, first / 2 if later is None else later
         terms = dict(step.objective.losses)
         if settings.eval_entropy_coeff is not None:
             network = tl.Network(self._policy_loss(self._inner_form, settings.eval_entropy_coeff))
@@ -142,7 +143,8 @@ class InnerLoop:
         """Returns the critic's squared error, times `coeff`."""
         scale = self.critic.scale if self.critic else 1.0
         loss = value_terms.loss("values", self.settings.value_clip, scale)
-        return self._terms.by_name(tag, loss if coeff == 1 else tl.Serial(loss, tl.Scale(coeff)))
+        is_plain = hyperparams.surely(coeff == 1)
+        return self._terms.by_name(tag, loss if is_plain else tl.Serial(loss, tl.Scale(coeff)))
 
     def value_head_term(self, tag: str) -> Mapping[str, engine.Term]:
         """Returns the loss that a value head adds to the policy's, if there is one."""
@@ -194,7 +196,8 @@ class InnerLoop:
         loss = self.policy_term("inner_loss", self._inner_form, settings.inner_entropy_coeff)
         terms = {"inner_loss": loss, **self.value_head_term("inner_value_loss")}
         objective = self._terms.objective(["inner"], terms, {}, self.derivations(networks))
-        size = settings.inner_step_size or _STEP_SIZES[settings.inner_step]
+        size = settings.inner_step_size
+        size = _STEP_SIZES[settings.inner_step] if size is None else size
         step = meta.InnerStep("inner", networks, objective, (size, size))
         if settings.inner_step == "ppo":
             n_passes, n_batches = settings.inner_n_passes, settings.inner_n_batches
