@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext.layers.base import Fn, Layer
+from trax_rl_ext.layers.quick_tanh import tanh
 from trax_rl_ext.recipes import shipped
 
 
@@ -58,7 +59,7 @@ def Sigmoid() -> Layer:
 @shipped
 def Tanh() -> Layer:
     """tanh(x)."""
-    return Fn("Tanh", lambda x: jnp.tanh(x))
+    return Fn("Tanh", lambda x: tanh(x))
 
 
 @shipped
