@@ -8,6 +8,22 @@ import pytest
 from trax_rl_ext.layers.products import convolve, matmul
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "shape"),
+    [(1, (3, 2)), (5, (0, 3)), (5, (1, 3)), (5, (4, 6)), (5, (7, 2)), (5, (7, 6)), (5, (256, 257))],
+)
+def test_every_form_of_the_product_and_its_gradients_equals_numpys(n_rows, shape):
+    random = np.random.default_rng(0)
+    sizes = [(n_rows, shape[0]), shape, (n_rows, shape[1])]
+    rows, kernel, cotangent = (random.normal(size=size).astype(np.float32) for size in sizes)
+
+    outputs, pull_back = jax.vjp(matmul, rows, kernel)
+
+    expected = [rows @ kernel, cotangent @ kernel.T, rows.T @ cotangent]
+    for ours, plain in zip([outputs, *pull_back(cotangent)], expected, strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(3, 1), (3, 2), (3, 3), (3, 4)])
 def test_derivatives_of_every_mode_and_order_are_those_of_the_plain_product(shape):
     random = np.random.default_rng(0)

@@ -1,5 +1,6 @@
 """Products and convolutions: in a lower precision, and as a CPU differentiates them fastest."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 from trax_rl_ext.shapes import Array
 
 Product = Callable[[Array, Array], Array]
+
+_FEW_INPUTS, _WIDE = 4, 256
 
 
 def in_bfloat16(product: Product) -> Product:
@@ -28,7 +31,16 @@ def matmul(rows: Array, kernel: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def _cpu_matmul(rows: Array, kernel: Array) -> Array:
+    """Keeps narrow products from XLA's matrix library, whose calls cost more than their work."""
+    n_inputs, n_outputs = kernel.shape
+    # XLA does so itself for one row or one output, and bfloat16 needs the library's wider sums.
+    if 1 not in (rows.shape[0], n_outputs) and kernel.dtype == jnp.float32:
+        if n_outputs == 2:
+            return jnp.stack([jnp.dot(rows, column) for column in kernel.T], axis=1)
+        if 0 < n_inputs <= _FEW_INPUTS:  # These fuse with the bias and the activation.
+            return functools.reduce(jnp.add, map(jnp.outer, rows.T, kernel))
     return jnp.dot(rows, kernel)
 
 
@@ -37,10 +49,11 @@ def _along_kernel(change: Array, outputs: Array, rows: Array, kernel: Array) -> 
 
     That sums over the first axis of both operands, for which XLA has only a slow routine. So the
     narrower one is turned first, behind a barrier that keeps the compiler from turning it back.
+    That does not pay where the kernel is wide, and wider than the batch is long.
     """
     n_inputs, n_outputs = kernel.shape
     turned = jax.lax.optimization_barrier
-    if n_outputs == 1:
+    if n_outputs == 1 or min(n_inputs, n_outputs) >= max(_WIDE, len(rows)):
         return jnp.dot(rows, change)
     if n_inputs <= n_outputs:
         return jnp.tensordot(turned(rows.T), change, axes=(0, 0))
