@@ -16,7 +16,7 @@ import optax
 
 from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, checked
 from trax_rl_ext.recipes import shipped
-from trax_rl_ext.shapes import Tree
+from trax_rl_ext.shapes import Array, Tree
 
 __all__ = ["SGD", "Adafactor", "Adam", "Momentum", "Optimizer", "RMSProp"]
 
@@ -52,7 +52,7 @@ class Optimizer:
         """Scales the gradients down to `clip_grad_norm`, if they are longer."""
         if self.clip_grad_norm is None:
             return gradients
-        factor = self.clip_grad_norm / jnp.maximum(optax.tree.norm(gradients), self.clip_grad_norm)
+        factor = self.clip_grad_norm / jnp.maximum(norm(gradients), self.clip_grad_norm)
         return jax.tree.map(lambda gradient: factor * gradient, gradients)
 
     def update(
@@ -62,6 +62,13 @@ class Optimizer:
         changes, slots = self._transformation(learning_rate).update(gradients, slots, weights)
         decayed = jax.tree.map(lambda weight: (1 - self.weight_decay_rate) * weight, weights)
         return optax.apply_updates(decayed, changes), slots
+
+
+def norm(gradients: Tree) -> Array:
+    """Returns the L2 norm of all the arrays together."""
+    # As products, since XLA would store the squares to share them with the optimiser.
+    squares = (jnp.vdot(x, x, precision="highest").real for x in jax.tree.leaves(gradients))
+    return jnp.sqrt(sum(squares))
 
 
 def _knowing_its_default_rate(make: Callable[_P, Optimizer]) -> Callable[_P, Optimizer]:

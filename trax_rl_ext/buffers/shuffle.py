@@ -18,13 +18,13 @@ def shuffled_passes(key: Array, n_items: Array, n_draws: int) -> Array:
     width = jnp.ceil(jnp.sqrt(n)).astype(jnp.uint32)
     height = (n + width - 1) // width
     passes, positions = jnp.divmod(jnp.arange(n_draws, dtype=jnp.uint32), n)
-    salts = [_mix(passes ^ salt) for salt in jax.random.bits(key, (2 * _N_ROUNDS,), jnp.uint32)]
+    salts = _mix(passes[None, None] ^ jax.random.bits(key, (_N_ROUNDS, 2, 1), jnp.uint32))
 
     def permute(indices: Array) -> Array:
         row, column = jnp.divmod(indices, width)
-        for row_salt, column_salt in zip(salts[::2], salts[1::2], strict=True):
-            row = (row + _mix(column + row_salt) % height) % height
-            column = (column + _mix(row + column_salt) % width) % width
+        for row_salt, column_salt in salts:
+            row = _turned(row, _mix(column + row_salt), height)
+            column = _turned(column, _mix(row + column_salt), width)
         return row * width + column
 
     def walk(carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -34,6 +34,12 @@ def shuffled_passes(key: Array, n_items: Array, n_draws: int) -> Array:
 
     start = (positions, jnp.ones(n_draws, bool))
     return jax.lax.while_loop(lambda carry: carry[1].any(), walk, start)[0].astype(jnp.int32)
+
+
+def _turned(place: Array, distance: Array, size: Array) -> Array:
+    """Returns (place + distance) mod size, for a place below the size, with one division."""
+    total = place + jax.lax.rem(distance, size)
+    return jnp.minimum(total, total - size)  # Unsigned, so a negative difference is huge.
 
 
 def _mix(x: Array) -> Array:

@@ -82,7 +82,12 @@ class Categorical(Distribution):
         return jnp.where(jnp.broadcast_to(self._is_possible, logits.shape), logits, _IMPOSSIBLE)
 
     def _log_probs(self, inputs: Array) -> Array:
-        return jnp.maximum(jax.nn.log_softmax(self._logits(inputs)), _IMPOSSIBLE)
+        logits = self._logits(inputs)
+        # Not `log_softmax`: a CPU takes its logarithms, which have a last axis of 1, one by one.
+        rows = logits.reshape(-1, self._width)
+        rows -= jax.lax.stop_gradient(rows.max(axis=1))[:, None]
+        rows -= jnp.log(jnp.exp(rows).sum(axis=1))[:, None]
+        return jnp.maximum(rows, _IMPOSSIBLE).reshape(logits.shape)
 
     def _total(self, terms: Array) -> Array:
         return jnp.sum(terms, axis=range(-len(self.shape) - 1, 0))

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from trax_rl_ext import losses, shapes
 from trax_rl_ext.engine.objective import Evaluation, LossFunction
 from trax_rl_ext.layers.frame import Collection
 from trax_rl_ext.lr_schedules import Schedule
-from trax_rl_ext.optimizers import Optimizer
+from trax_rl_ext.optimizers import Optimizer, norm
 from trax_rl_ext.shapes import Array, Tree
 
 SHARED = "shared"
@@ -77,7 +76,7 @@ class GradientStep:
     ) -> tuple[Collection, dict[str, Tree], dict[str, Any]]:
         """Returns (weights, slots, logs) after a step along these gradients."""
         rate = self.schedule(n_steps)
-        logs = {"gradients_l2": optax.tree.norm(gradients), "learning_rate": rate}
+        logs = {"gradients_l2": norm(gradients), "learning_rate": rate}
         clipped = self._groups(self.optimizer.clip(gradients))
         new_weights, slots = {}, dict(slots)
         for name, part in self._groups(weights).items():
