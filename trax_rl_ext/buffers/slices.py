@@ -54,9 +54,14 @@ class Slices:
         if self._batch_size is None:
             return jnp.zeros((n_batches, 0), jnp.int32)
         is_real = self._slices["mask"].any(axis=1)
-        (real,) = jnp.nonzero(is_real, size=len(is_real))
         order = shuffled_passes(key, is_real.sum(), n_batches * self._batch_size)
-        return real[order].reshape(n_batches, self._batch_size)
+
+        def past_padding(order: Array) -> Array:
+            return jnp.nonzero(is_real, size=len(is_real))[0][order].astype(order.dtype)
+
+        # Given a constant mask, XLA would search it while compiling, which is very slow.
+        order = jax.lax.cond(is_real.all(), lambda order: order, past_padding, order)
+        return order.reshape(n_batches, self._batch_size)
 
     def take(self, plan: Array) -> dict[str, Tree]:
         """Returns the columns of one batch."""
