@@ -182,5 +182,5 @@ class _Window(NamedTuple):
         """Returns `n_steps` + 1 slots from each piece's first. Steps end with its episode."""
         places = pieces.firsts[:, None] + jnp.arange(n_steps + 1)[None]
         window = cls.at(contents, jnp.broadcast_to(pieces.rows[:, None], places.shape), places)
-        is_step = jnp.logical_and.accumulate(window.slots.is_step, axis=1)
+        is_step = jnp.cumsum(~window.slots.is_step, axis=1) == 0
         return window._replace(slots=window.slots._replace(is_step=is_step))
