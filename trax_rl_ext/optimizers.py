@@ -66,9 +66,11 @@ class Optimizer:
 
 def norm(gradients: Tree) -> Array:
     """Returns the L2 norm of all the arrays together."""
-    # As products, since XLA would store the squares to share them with the optimiser.
-    squares = (jnp.vdot(x, x, precision="highest").real for x in jax.tree.leaves(gradients))
-    return jnp.sqrt(sum(squares))
+    if jax.default_backend() != "cpu":
+        return optax.tree.norm(gradients)
+    # Without the barrier, XLA would store the squares in order to share them with the optimiser.
+    arrays = map(jax.lax.optimization_barrier, jax.tree.leaves(gradients))
+    return jnp.sqrt(sum(jnp.vdot(x, x).real for x in arrays))
 
 
 def _knowing_its_default_rate(make: Callable[_P, Optimizer]) -> Callable[_P, Optimizer]:
