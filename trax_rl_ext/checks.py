@@ -27,8 +27,8 @@ class _Rule(NamedTuple):
 
 def _number(kind: type, description: str, accepts: Callable[[Any], bool]) -> _Rule:
     def is_valid(value: Any) -> bool:
-        if hyperparams.is_traced(value):  # A whole number may decide a shape.
-            return kind is float and value.shape == ()
+        if hyperparams.is_traced(value):  # Settings are traced as floats, and seeds as integers.
+            return value.shape == () and (kind is float or value.dtype.kind == "u")
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return False
         # People write budgets as 1e6, so a whole float counts as an integer.

@@ -223,7 +223,7 @@ def test_expert_iteration_imitates_only_the_best_episodes():
         quantile=0.75,
     )
     fields = next(agent._preview("policy"))
-    played = agent._driver.preview(agent._standing.state).mask.sum(axis=1)
+    played = agent._driver.preview(agent._state).mask.sum(axis=1)
     assert fields["mask"].sum() == np.sort(played)[-5:].sum()
 
 

@@ -19,7 +19,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.engine.non_finite import NonFinite
 from trax_rl_ext.envs import GymnasiumAdapter
 from trax_rl_ext.errors import TrainingError, UsageError
-from trax_rl_ext.trainers import PPOTrainer, SACTrainer, footprint
+from trax_rl_ext.runtime import memory_estimate
+from trax_rl_ext.trainers import PPOTrainer, SACTrainer
 from trax_rl_ext.trajectory import Trajectory
 
 
@@ -179,20 +180,20 @@ def test_counters_and_schedules_pass_two_to_the_32(cls, tmp_path):
     if cls is DQN:
         settings["exploration_rate"] = rl.lr_schedules.linear_decay(1.0, 2**34)
     trainer = make_small(cls, **settings)
-    standing, state = trainer._standing, trainer._standing.state
-    standing.n_interactions = standing.n_trajectories = start + 99
-    standing.state = state._replace(
+    progress, state = trainer._progress, trainer._state
+    progress.n_interactions = progress.n_trajectories = start + 99
+    trainer._seat.population.states[0] = state._replace(
         interactions=jnp.array(divmod(start + 99, 2**24)),
         returns=state.returns._replace(n_episodes=jnp.uint32(start + 99)),
     )
     train(trainer, 2)
     resumed = train(make_small(cls, **settings), 1)
-    high, low = resumed._standing.state.interactions.tolist()
+    high, low = resumed._state.interactions.tolist()
     assert 2**32 < high * 2**24 + low == resumed.n_interactions < 2**32 + 400
     assert low < 400
     assert 2**32 < latest(resumed, "rl/n_trajectories") < 2**32 + 40
     if cls is DQN:
-        (epsilon,) = resumed._standing.state.variables.state.values()
+        (epsilon,) = resumed._state.variables.state.values()
         assert epsilon == pytest.approx(0.75)
 
 
@@ -213,7 +214,7 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_size(cls, setting, size):
 
 
 def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypatch):
-    monkeypatch.setattr(footprint, "available", lambda n_devices: 10**9)
+    monkeypatch.setattr(memory_estimate, "available", lambda n_devices: 10**9)
     image = gymnasium.spaces.Box(0, 255, (100, 100, 1), np.uint8)
     with pytest.raises(
         UsageError, match=r"there are 1.0 GB. Lower buffer_size, which takes 10.0 GB"
@@ -222,6 +223,6 @@ def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypat
     # Each step has 4 inputs, and leaves 64 + 64 + 2 outputs.
     with pytest.raises(UsageError, match=r"policy_batch_size, which takes 5.4 GB"):
         PPOTrainer(rl.RLTask("CartPole-v1"), policy_batch_size=10**7)
-    monkeypatch.setattr(footprint, "available", lambda n_devices: 10**15)
+    monkeypatch.setattr(memory_estimate, "available", lambda n_devices: 10**15)
     with pytest.raises(UsageError, match=r"limit is 2,147,483,647. Lower buffer_size"):
         make_small(DQN, buffer_size=2**31)

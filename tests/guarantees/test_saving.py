@@ -61,11 +61,11 @@ def test_a_resumed_run_equals_an_unbroken_one(cls, tmp_path):
 def test_on_the_host_all_but_the_episodes_under_way_is_restored(cls, tmp_path):
     first = train(make_full(cls, "gymnasium", output_dir=tmp_path), 3)
     resumed = make_full(cls, "gymnasium", output_dir=tmp_path)
-    assert sha256(resumed._standing.state) == sha256(first._standing.state)
+    assert sha256(resumed._state) == sha256(first._state)
     assert (resumed.n_interactions, resumed.history) == (first.n_interactions, first.history)
     first.close()  # Its episodes are then new too.
     train(resumed, 2)
-    first._run.keeper = None
+    first._seat.run.checkpointer = None
     assert have_same_weights(train(first, 2), resumed)
 
 
@@ -94,17 +94,14 @@ def files_of(folder):
 
 
 def replace_a_count(folder):
-    path = folder / "facts/metadata"
+    path = folder / "facts.json"
     path.write_text(path.read_text().replace('"n_interactions": 128', '"n_interactions": 129'))
 
 
 DAMAGE = {
     "cut short": lambda folder: [x.write_bytes(x.read_bytes()[:9]) for x in files_of(folder)],
-    "no arrays": lambda folder: shutil.rmtree(folder / "policy"),
-    "other arrays": lambda folder: (
-        shutil.rmtree(folder / "policy")
-        or shutil.copytree(folder / "../1/policy", folder / "policy")
-    ),
+    "no arrays": lambda folder: (folder / "policy.bin").unlink(),
+    "other arrays": lambda folder: shutil.copy(folder / "../1/policy.bin", folder),
     "other facts": replace_a_count,
 }
 
@@ -134,7 +131,7 @@ def test_a_run_with_no_whole_checkpoint_is_not_started_anew(saved):
 
 @contextlib.contextmanager
 def files_of_at_most(n_bytes):
-    """The system then refuses a write as it does on a full disk, also from Orbax's C++."""
+    """The system then refuses a write as it does on a full disk."""
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (n_bytes, limits[1]))
     try:
@@ -158,7 +155,6 @@ def test_a_full_disk_is_named_and_leaves_earlier_checkpoints_whole(n_epochs, mes
     assert summary(tmp_path)["status"] == "failed"
     # With room again, nothing that was learned is lost.
     assert train(trainer).current_epoch == make().current_epoch > 2
-    # Orbax's other threads may write on after the failure, so only this save can clear all away.
     assert all(path.name.isdecimal() for path in (tmp_path / "checkpoints").iterdir())
 
 

@@ -52,10 +52,10 @@ class Fixed:
         trainer = samples.make(samples.wander_task(), **COMMON | settings)
         played = []
         trainer._driver._compiled_learn = lambda state, own, _: (played.extend(own), 0)
-        trainer._driver.advance(trainer._standing.state, 1, 1)
+        trainer._driver.advance(trainer._state, 1, 1)
         stages, self._state = jax.tree.map(
             lambda x: np.array(x, float if x.dtype == np.float32 else None),
-            (played, trainer._standing.state),
+            (played, trainer._state),
         )
         assert stages[0].terminated.any()
         assert stages[0].truncated.any()

@@ -55,7 +55,7 @@ def test_the_files_hold_the_history_and_a_summary(tmp_path):
 
 def test_what_a_killed_run_logged_after_its_last_checkpoint_is_dropped(tmp_path):
     run(tmp_path, 4)
-    (tmp_path / "checkpoints/4").rename(tmp_path / "checkpoints/4.orbax-checkpoint-tmp")
+    (tmp_path / "checkpoints/4").rename(tmp_path / "checkpoints/4.tmp")
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"rl/n_inter')
     resumed = run(tmp_path, 2)

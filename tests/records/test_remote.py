@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 import trax_rl_ext as rl
-from tests.scale.test_seeds import configure
+from tests.runtime.samples import configure
 from tests.trainers.catalog import VPG, have_same_weights, make_small, train
 from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.records import mirror
@@ -34,7 +34,7 @@ def test_a_remote_run_resumes_and_loads_as_a_local_one(url):
     assert have_same_weights(resumed, train(make_small(VPG), 4))
     assert json.loads(STORE.cat(f"{url}/summary.json"))["status"] == "finished"
     assert len(STORE.cat(f"{url}/metrics.jsonl").splitlines()) == 2
-    assert len(STORE.glob(f"{url}/checkpoints/*/facts/metadata")) == 2
+    assert len(STORE.glob(f"{url}/checkpoints/*/facts.json")) == 2
     assert STORE.cat(f"{url}/checkpoints/1000/model.pt") == b"mine"
     assert sha256(rl.load_policy(url).variables) == sha256(resumed.to_policy().variables)
     rl.load_policy(url, best=True)
@@ -44,7 +44,7 @@ def test_an_upload_that_breaks_off_leaves_the_earlier_checkpoint(url, monkeypatc
     trainer, put_file = train(make_small(VPG, output_dir=url)), STORE.put_file
 
     def breaking(local, remote):
-        if "checkpoints/2/state/_METADATA" in remote:
+        if "checkpoints/2/state.bin" in remote:
             raise ConnectionError("the line is down")
         put_file(local, remote)
 

@@ -65,8 +65,8 @@ def test_frozen_layers_keep_their_weights_and_state_and_all_others_learn(cls):
         normalize_observations=True,
         frozen=["*/Dense_5.0", "*/Encoder.0"],
     )
-    before = jax.device_get(trainer._standing.learned.variables)
-    after = jax.device_get(train(trainer, 4)._standing.learned.variables)
+    before = jax.device_get(trainer._learned.variables)
+    after = jax.device_get(train(trainer, 4)._learned.variables)
     kept = [
         k
         for k, v in before.weights.items()

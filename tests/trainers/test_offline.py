@@ -94,7 +94,7 @@ def test_epochs_go_round_the_episodes_with_their_true_ends_and_successors(size):
 
     datasets.record("counting-v0", task, [episode(k, *v) for k, v in episodes.items()])
     trainer = AWRTrainer(task, dataset=minari.load_dataset("counting-v0"), **size)
-    state, seen = trainer._standing.state, set()
+    state, seen = trainer._state, set()
     for epoch in range(3):
         rows = trainer._driver._rows(state._replace(epoch=epoch))
         columns = rows.observations[..., 0], rows.next_observations[..., 0], *rows[1:5], rows.starts
@@ -111,7 +111,7 @@ def test_the_rows_of_an_epoch_are_spread_evenly_over_the_dataset():
     episodes = [datasets.Episode([np.float32([x])] * 2, [0], [0], True) for x in range(7)]
     datasets.record("seven-v0", task, episodes)
     trainer = AWRTrainer(task, dataset="seven-v0", n_interactions_per_epoch=8)
-    assert set(trainer._driver._rows(trainer._standing.state).observations.flat) == set(range(7))
+    assert set(trainer._driver._rows(trainer._state).observations.flat) == set(range(7))
 
 
 def test_a_dataset_that_has_grown_is_a_change(tmp_path):

@@ -32,7 +32,7 @@ def test_a_run_starts_from_anothers_weights_and_resumes_without_it(cls, tmp_path
     np.testing.assert_equal(*(jax.device_get(x.to_policy().variables) for x in (first, second)))
     networks = {k: v for k, v in second.weights.items() if k.startswith(("policy", "value"))}
     np.testing.assert_equal(networks, {path: first.weights[path] for path in networks})
-    copies = jax.device_get(second._standing.state.target_weights)
+    copies = jax.device_get(second._state.target_weights)
     np.testing.assert_equal(copies, {path: first.weights[path] for path in copies})
     assert train(second, 3).current_epoch == 3
     assert contents(tmp_path / "first") == before
@@ -157,6 +157,6 @@ def test_pixels_are_scaled_once_if_the_model_does_that_itself():
     trainer = make_small(PPOTrainer, rl.RLTask(env, n_envs=2), body=body)
     model, white = rl.models.Value(body), env.func(None)
     critic = trainer._critic.network
-    model.weights = critic.nested(trainer._standing.state.variables, critic.layer.sublayers[1])[0]
+    model.weights = critic.nested(trainer._state.variables, critic.layer.sublayers[1])[0]
     assert trainer.values([white]) == pytest.approx(model(white[None, None]).item(), rel=1e-5)
     assert trainer.values([white]) != 0

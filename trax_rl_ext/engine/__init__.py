@@ -2,7 +2,7 @@
 
 from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.engine.cadences import in_phases, in_turns
-from trax_rl_ext.engine.drivers import CompiledDriver, Driver, HostDriver
+from trax_rl_ext.engine.drivers import CompiledDriver, Driver, HostDriver, SweptDriver
 from trax_rl_ext.engine.evaluation import evaluate
 from trax_rl_ext.engine.hierarchy import HierarchicalActor
 from trax_rl_ext.engine.learning import Learner
@@ -30,6 +30,7 @@ __all__ = [
     "SplitStep",
     "StepRule",
     "StopAtKL",
+    "SweptDriver",
     "TargetNetworks",
     "Term",
     "TrainState",

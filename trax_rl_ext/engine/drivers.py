@@ -4,13 +4,14 @@ import abc
 import contextlib
 import copy
 import functools
-from typing import Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 import jax
 import numpy as np
 
+from trax_rl_ext.engine import epoch_loop
 from trax_rl_ext.engine.compiling import jit_in_place
-from trax_rl_ext.engine.epoch_loop import EpochLoop
 from trax_rl_ext.engine.host import HostRollout
 from trax_rl_ext.engine.host_envs import HostEnvs
 from trax_rl_ext.engine.learning import Learner
@@ -22,30 +23,43 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
 
-# One call counts its interactions in 32 bits. The caller's total is a Python integer.
-_MOST_PER_CALL = 2**30
+Hyperparams = Mapping[str, Array]
+UseDriver = Callable[[Hyperparams, Callable[[Any], Any]], Any]
+"""Makes the driver that has these settings, and returns what a function makes of it."""
 
 
 class Driver(abc.ABC):
-    """Alternates collecting and learning. Making one checks every layer, and compiles nothing."""
+    """Alternates collecting and learning. Making one traces and compiles nothing."""
+
+    epoch: epoch_loop.Epoch | None = None
+    """A whole epoch as a pure function, unless a part of it runs on the host."""
 
     def __init__(
         self, task: RLTask, learner: Learner, shape: EpochShape, placement: Placement
     ) -> None:
+        self.task = task
+        self.learner = placement.dividing_batches(learner)
+        self.shape = shape
         self.placement = placement
-        self._task = task
-        self._learner = placement.dividing_batches(learner)
-        self._shape = shape
-        init = jax.jit(lambda seed: placement.keep(self._init(jax.random.PRNGKey(seed))))
-        traced = init.trace(np.uint32(0))
-        self.signature: TrainState = traced.out_info
-        """The shapes of a state."""
-        self._compile_init = functools.cache(lambda: traced.lower().compile())
+        self.init = jax.jit(self._init)
+        """Maps (a seed, hyperparams) to the state before the first epoch."""
 
-    def init(self, seed: int) -> TrainState:
-        """Returns the state before the first epoch."""
-        with jax.disable_jit(False):  # It was traced as the driver was made.
-            return self.placement.put(self._compile_init()(np.uint32(seed)))
+    @functools.cached_property
+    def traced_init(self) -> Any:
+        """`init` as a program. Tracing it checks every layer."""
+        return self.init.trace(np.uint32(0), self.as_arrays(self._example_hyperparams))
+
+    @functools.cached_property
+    def signature(self) -> TrainState:
+        """The shapes of a state."""
+        return self.traced_init.out_info
+
+    @staticmethod
+    def as_arrays(numbers: Mapping[str, float]) -> dict[str, Any]:
+        """Returns a run's own settings as a state holds them. Only a seed is a whole number."""
+        return {
+            k: np.uint32(x) if isinstance(x, int) else np.float32(x) for k, x in numbers.items()
+        }
 
     @abc.abstractmethod
     def advance(
@@ -53,20 +67,23 @@ class Driver(abc.ABC):
     ) -> tuple[TrainState, int]:
         """Runs at least one epoch, and stops by the first boundary at or past either limit.
 
-        A fault stops it too. Returns the new state and the number of interactions.
-        The old state is used up.
+        A number that is not finite stops it too. Returns the new state and the number of
+        interactions. The old state is used up.
         """
+
+    def compile(self) -> None:  # noqa: B027  # The others compile as they first advance.
+        """Does ahead of time what the first `advance` would wait for."""
 
     def preview(self, state: TrainState) -> Trajectory:
         """Returns an epoch's experience from new episodes, which training never sees."""
-        envs = HostEnvs(self._task, pools.in_this_process(self._task, self._shape.n_envs))
-        with contextlib.closing(HostRollout(self._learner.actor, envs)) as rollout:
-            return rollout.collect(state.variables, state.key_for("preview"), self._shape)
+        envs = HostEnvs(self.task, pools.in_this_process(self.task, self.shape.n_envs))
+        with contextlib.closing(HostRollout(self.learner.actor, envs)) as rollout:
+            return rollout.collect(state.variables, state.key_for("preview"), self.shape)
 
     @property
     def steps_in_python(self) -> bool:
         """Whether the environments hold Python's lock, so that threads would slow each other."""
-        return self._task.backend == "gymnasium" and not self._task.settings["n_workers"]
+        return self.task.backend == "gymnasium" and not self.task.settings["n_workers"]
 
     def for_another_run(self, placement: Placement) -> Self:
         """Returns a driver with the same programs. Both must have one device."""
@@ -77,45 +94,79 @@ class Driver(abc.ABC):
     def close(self) -> None:  # noqa: B027  # Only host environments need closing.
         """Releases the environments."""
 
-    def _init(self, key: Array) -> TrainState:
-        return self._learner.init(key, self._task.observed_space, self._shape)
-
-    def _orders(self, state: TrainState) -> tuple[Array, Array | None]:
+    def orders(self, state: TrainState) -> tuple[Array, Array | None]:
         """Returns the next collection's key, and whether it acts at random."""
-        return state.key_for("collect"), self._learner.is_warming_up(state)
+        return state.key_for("collect"), self.learner.is_warming_up(state)
+
+    @property
+    def _example_hyperparams(self) -> Mapping[str, float]:
+        return {}
+
+    def _init(self, seed: Array, hyperparams: Hyperparams) -> TrainState:
+        return self.placement.keep(self._first_state(jax.random.PRNGKey(seed)))
+
+    def _first_state(self, key: Array) -> TrainState:
+        return self.learner.init(key, self.task.observed_space, self.shape)
 
 
 class CompiledDriver(Driver):
     """Runs many epochs in one compiled call, which takes its limits at run time."""
 
+    epoch: epoch_loop.Epoch
+
     def __init__(
         self, task: RLTask, learner: Learner, shape: EpochShape, placement: Placement, env: JaxEnv
     ) -> None:
-        self._rollout = Rollout(env, task.max_steps, learner.actor, shape)
         super().__init__(task, learner, shape, placement)
-        self.loop = EpochLoop(self._epoch)
-        self.point = 0
-        """Which of a merged loop's epochs is this driver's."""
+        self._rollout = Rollout(env, task.max_steps, learner.actor, shape)
+        self.epoch = self._epoch
+        self.epochs: Any = jit_in_place(epoch_loop.repeated(self.epoch))
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
-        state, counts = self.loop.alone(state, *self.arguments(max_epochs, max_interactions))
-        return state, int(np.asarray(counts)[1])
+        state, n_taken = self.epochs(state, epoch_loop.as_limits([max_epochs, max_interactions]))
+        return state, int(n_taken)
 
-    def arguments(self, max_epochs: int, max_interactions: int) -> tuple[np.int32, np.ndarray]:
-        """Returns what the loop takes after the state."""
-        limits = np.minimum([max_epochs, max_interactions], _MOST_PER_CALL)
-        return np.int32(self.point), limits.astype(np.int32)
+    def compile(self) -> None:
+        self.epochs.lower(self.placement.placed(self.signature), np.zeros(2, np.int32)).compile()
 
-    def _init(self, key: Array) -> TrainState:
-        state = super()._init(key)
+    def _first_state(self, key: Array) -> TrainState:
+        state = super()._first_state(key)
         return state._replace(envs=self._rollout.start(state.variables, state.key_for("start")))
 
-    def _epoch(self, state: TrainState, point: Array) -> tuple[TrainState, Array]:
-        envs, new = self._rollout.collect(state.variables, state.envs, *self._orders(state))
-        state = self._learner.learn(state._replace(envs=envs), self.placement.divide(new))
+    def _epoch(self, state: TrainState) -> tuple[TrainState, Array]:
+        envs, new = self._rollout.collect(state.variables, state.envs, *self.orders(state))
+        state = self.learner.learn(state._replace(envs=envs), self.placement.divide(new))
         return self.placement.keep(state), new.mask.sum()
+
+
+class SweptDriver(CompiledDriver):
+    """Runs any point of a sweep in one program, which reads the settings from the state.
+
+    As in Optax's `inject_hyperparams`, the algorithm is made anew inside each trace, from traced
+    numbers. So whatever is computed from them follows them, and JAX refuses any other use.
+    """
+
+    epoch: Any
+
+    def __init__(self, first: Driver, use: UseDriver, example: Mapping[str, float]) -> None:
+        """`first` is one point's own driver, and `example` its numbers."""
+        Driver.__init__(self, first.task, first.learner, first.shape, first.placement)
+        self._use, self._example = use, example
+        self.epoch = jax.jit(self._epoch)  # Jitted, so that all loops over it share one trace.
+        self.epochs = jit_in_place(epoch_loop.repeated(self.epoch))
+
+    @property
+    def _example_hyperparams(self) -> Mapping[str, float]:
+        return self._example
+
+    def _init(self, seed: Array, hyperparams: Hyperparams) -> TrainState:
+        state = self._use(hyperparams, lambda driver: driver._init(seed, {}))
+        return state._replace(hyperparams=hyperparams)
+
+    def _epoch(self, state: TrainState) -> tuple[TrainState, Array]:
+        return self._use(state.hyperparams, lambda driver: driver.epoch(state))
 
 
 class HostDriver(Driver):
@@ -136,24 +187,35 @@ class HostDriver(Driver):
                 f"{placement.n_hosts} hosts. Run {nearest} side by side."
             )
         super().__init__(task, learner, shape, placement)
+        self._share = shape._replace(n_envs=shape.n_envs // placement.n_hosts)
         self._rollout: HostRollout | None = None
-        self._compiled_learn = jit_in_place(self._learn)
-        self._compiled_orders = jax.jit(self._orders)
+        self._compiled_learn = jit_in_place(self.learn)
+        self._compiled_orders = jax.jit(self.orders)
+
+    @property
+    def rollout(self) -> HostRollout:
+        """This run's environments on this host, which are made when they are first needed."""
+        if self._rollout is None:
+            n_envs = self._share.n_envs
+            envs = HostEnvs.for_training(self.task, n_envs, self.placement.host * n_envs)
+            self._rollout = HostRollout(self.learner.actor, envs)
+        return self._rollout
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
         placement = self.placement
-        share = self._shape._replace(n_envs=self._shape.n_envs // placement.n_hosts)
-        if self._rollout is None:
-            envs = HostEnvs.for_training(self._task, share.n_envs, placement.host * share.n_envs)
-            self._rollout = HostRollout(self._learner.actor, envs)
         key, is_random = placement.local(self._compiled_orders(state))
         key = jax.random.fold_in(key, placement.host) if placement.host else key
-        new = self._rollout.collect(placement.local(state.variables), key, share, is_random)
+        new = self.rollout.collect(placement.local(state.variables), key, self._share, is_random)
         state, n_taken = self._compiled_learn(state, placement.put_shares(new))
         # Counted here if possible, so that another run can collect while this one learns.
         return state, int(new.mask.sum() if placement.n_hosts == 1 else n_taken)
+
+    def learn(self, state: TrainState, new: Trajectory) -> tuple[TrainState, Array]:
+        """Returns the state after an epoch with this experience, and its interactions."""
+        state = self.learner.learn(state, self.placement.divide(new))
+        return self.placement.keep(state), new.mask.sum()
 
     def for_another_run(self, placement: Placement) -> Self:
         other = super().for_another_run(placement)
@@ -164,7 +226,3 @@ class HostDriver(Driver):
         if self._rollout is not None:
             self._rollout.close()
         self._rollout = None
-
-    def _learn(self, state: TrainState, new: Trajectory) -> tuple[TrainState, Array]:
-        state = self._learner.learn(state, self.placement.divide(new))
-        return self.placement.keep(state), new.mask.sum()

@@ -41,9 +41,14 @@ def evaluate(
                 has_ended[round_] |= step.dones
     finally:
         rollout.close()
+    warn_if_cut_off(task, has_ended)
+    return returns.ravel()[:n_episodes]
+
+
+def warn_if_cut_off(task: RLTask, has_ended: np.ndarray) -> None:
+    """Says so if episodes met a limit that the user has not chosen."""
     if task.max_steps is None and not has_ended.all():
         _logger.warning(
             "Evaluation cut episodes off after %d steps. Set RLTask.max_steps to choose the limit.",
-            n_steps,
+            MAX_EPISODE_STEPS,
         )
-    return returns.ravel()[:n_episodes]

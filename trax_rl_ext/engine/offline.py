@@ -28,7 +28,8 @@ class OfflineDriver(Driver):
         """`online` takes over after `n_epochs`, unless that is None."""
         if online.placement.n_hosts > 1:
             raise UsageError("A run on a dataset cannot be shared by several hosts. Use one.")
-        vars(self).update({k: v for k, v in vars(online).items() if k != "_rollout"})
+        super().__init__(online.task, online.learner, online.shape, online.placement)
+        self.learner, self.init = online.learner, online.init
         self._online, self._recording, self._n_epochs = online, recording, n_epochs
         self._ends = np.cumsum(recording.lengths)
         self._learn_recorded = jit_in_place(self._learn)
@@ -58,7 +59,7 @@ class OfflineDriver(Driver):
         return self._n_epochs is None or int(state.epoch) < self._n_epochs
 
     def _rows(self, state: TrainState) -> Trajectory:
-        (n_rows, n_steps, whole_episodes), data = self._shape, self._recording
+        (n_rows, n_steps, whole_episodes), data = self.shape, self._recording
         epoch, n_episodes, times = int(state.epoch), len(self._ends), np.arange(n_steps)[None]
         beginnings, rows = self._ends - data.lengths, np.arange(n_rows)[:, None]
         offset = int(np.asarray(state.key)[-1])
@@ -89,7 +90,7 @@ class OfflineDriver(Driver):
 
     def _as_if_played(self, state: TrainState, rows: Trajectory) -> Trajectory:
         """Nobody knows the policy that was recorded, so the present one stands in for it."""
-        actor, variables = self._learner.actor, state.variables
+        actor, variables = self.learner.actor, state.variables
         first = shapes.index(rows.observations, np.s_[:, 0])
         example = actor.blank_rows(variables, first, n_steps=1)
         no_noise = jnp.zeros_like(actor.distribution.noise(state.key, (len(rows.mask),)))
@@ -108,4 +109,4 @@ class OfflineDriver(Driver):
 
     def _learn(self, state: TrainState, rows: Trajectory) -> TrainState:
         new = self._as_if_played(state, self.placement.divide(rows))
-        return self.placement.keep(self._learner.learn(state, new, is_recorded=True))
+        return self.placement.keep(self.learner.learn(state, new, is_recorded=True))

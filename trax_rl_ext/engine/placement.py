@@ -6,7 +6,7 @@ to each. The compiler derives the communication, so the algorithms know nothing 
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -36,7 +36,22 @@ class Placement:
         is_device = isinstance(chosen, jax.Device)
         return cls((chosen,) if is_device else tuple(jax.devices(chosen)))
 
+    @classmethod
+    def local_devices(cls) -> tuple[Any, ...]:
+        """Returns those of the current devices that belong to this host."""
+        return tuple(x for x in cls.current().devices if x.process_index == jax.process_index())
+
     @property
+    def first_local_device(self) -> Any:
+        """Where `local` arrays lie."""
+        return next(x for x in self.devices if x.process_index == jax.process_index())
+
+    @property
+    def by_rows(self) -> jax.sharding.Sharding:
+        """The layout in which each device has an equal share of an array's first axis."""
+        return self._sharding(_ROWS)
+
+    @functools.cached_property
     def n_hosts(self) -> int:
         """How many processes share the run."""
         return len({device.process_index for device in self.devices})
@@ -48,11 +63,30 @@ class Placement:
 
     def put(self, state: TrainState) -> TrainState:
         """Moves a whole state, which every host has, to the devices."""
+        if len(self.devices) == 1:
+            return self.put_copies(state)
         return jax.tree.map(self._put, state, self._layout(state))
+
+    def placed(self, signature: TrainState) -> TrainState:
+        """Returns the signature of a state that has been `put`."""
+        return jax.tree.map(lambda x, to: x.update(sharding=to), signature, self._layout(signature))
 
     def put_copies(self, tree: Tree) -> Tree:
         """Moves arrays that every host has to every device."""
+        if self.n_hosts == 1:
+            return jax.device_put(tree, self._sharding())
         return jax.tree.map(lambda array: self._put(array, self._sharding()), tree)
+
+    def put_rows(self, tree: Tree) -> Tree:
+        """Deals the rows of arrays out to the devices of this one host."""
+        return jax.device_put(tree, self.by_rows)
+
+    def on_each_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Returns a function of such rows, which each device applies to its share by itself."""
+        if len(self.devices) == 1:
+            return function
+        mesh, rows = Mesh(self.devices, _ROWS), PartitionSpec(_ROWS)
+        return jax.shard_map(function, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False)
 
     def put_shares(self, rows: Tree) -> Tree:
         """Joins the rows that each host has collected."""
@@ -89,8 +123,8 @@ class Placement:
             return copies
         return jax.tree.map(lambda array: array.addressable_data(0), copies)
 
-    def gather(self, state: TrainState) -> TrainState:
-        """Returns the state in arrays that this host can read whole."""
+    def gather(self, state: Tree) -> Tree:
+        """Returns the state, or a part of it, in arrays that this host can read whole."""
         if self.n_hosts == 1:
             return state
         return multihost_utils.process_allgather(state, tiled=True)
@@ -117,7 +151,7 @@ class Placement:
 
     def _sharding(self, *axes: str) -> jax.sharding.Sharding:
         if len(self.devices) == 1:
-            return jax.sharding.SingleDeviceSharding(self.devices[0])
+            return jax.sharding.make_single_device_sharding(self.devices[0])
         return NamedSharding(Mesh(self.devices, _ROWS), PartitionSpec(*axes))
 
 

@@ -1,20 +1,30 @@
-"""Checkpoints: named arrays and JSON, written atomically by Orbax. Nothing is pickled."""
+"""Checkpoints: named arrays and JSON, written atomically. Nothing is pickled.
 
+A checkpoint is a folder. `facts.json` lists each item's arrays with their dtypes and shapes, and
+`ITEM.bin` has their bytes, one after another. That takes well under a millisecond to write, so
+each of thousands of runs can have checkpoints of its own.
+"""
+
+import hashlib
 import json
 import logging
+import math
+import os
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.errors import RunFolderError
-from trax_rl_ext.records.arrays import Arrays, named_arrays, sha256
+from trax_rl_ext.records import format_1
+from trax_rl_ext.records.arrays import Arrays, bytes_of, plain_arrays, sha256
 from trax_rl_ext.shapes import Tree
 
-FORMAT_VERSION = 1
-_UNFINISHED = ".orbax-checkpoint-tmp"
+FORMAT_VERSION = 2
+FACTS = "facts.json"
+_UNFINISHED = ".tmp"
 
 _logger = logging.getLogger(__name__)
 
@@ -41,30 +51,29 @@ class Checkpoints:
 
     def numbers(self) -> list[int]:
         """Returns those of the complete checkpoints, newest first."""
-        # Orbax gives a subfolder its plain number only once the save is complete.
-        return sorted(int(p.name) for p in self.path.glob("*") if p.name.isdecimal())[::-1]
+        return sorted((int(name) for name in self._entries() if name.isdecimal()), reverse=True)
 
     def save(self, number: int, facts: dict[str, Any], **items: Tree) -> None:
-        """Writes a checkpoint, and only then removes the oldest."""
-        import orbax.checkpoint as ocp  # Slow to import, and a run without a folder never needs it.
-
-        parts, contents = {}, {}
-        for item, tree in items.items():
-            arrays = {k: np.asarray(v) for k, v in named_arrays(jax.device_get(tree)).items()}
-            contents[item] = {"names": list(arrays), "sha256": sha256(arrays)}
-            # Numbered, since Orbax turns keys into file names.
-            parts[item] = ocp.args.StandardSave({str(i): x for i, x in enumerate(arrays.values())})
-        facts = {"format_version": FORMAT_VERSION, **facts, "items": contents}
-        parts["facts"] = ocp.args.JsonSave(facts | {"sha256": _digest(facts)})
+        """Writes a checkpoint. The oldest goes only once the new one is known to be on the disk."""
+        draft = self.path / f"{number}{_UNFINISHED}"
         try:
             self._remove_unfinished()
-            with _writer(list(items)) as writer:
-                writer.save(self.path.absolute() / str(number), args=ocp.args.Composite(**parts))
-            for old in self.numbers()[self._n_kept :]:
+            outdated = self.numbers()[self._n_kept - 1 :]
+            draft.mkdir(parents=True)
+            contents = {
+                item: _write_arrays(draft / f"{item}.bin", plain_arrays(tree), bool(outdated))
+                for item, tree in items.items()
+            }
+            facts = {"format_version": FORMAT_VERSION, **facts, "items": contents}
+            text = json.dumps(facts)
+            text = f'{{"sha256": "{_digest(text)}", "facts": {text}}}'
+            _write(draft / FACTS, [text.encode()], bool(outdated))
+            draft.rename(self.path / str(number))
+            for old in outdated:
                 (self.path / str(old)).rename(self.path / f"{old}{_UNFINISHED}")
-        except (OSError, ValueError) as error:
+        except OSError as error:
             raise RunFolderError(
-                f"Cannot write a checkpoint in {self.path}: {_brief(error)}\nFree some space or "
+                f"Cannot write a checkpoint in {self.path}: {error.strerror}.\nFree some space or "
                 "fix the permissions, and run the same again. Earlier checkpoints are whole."
             ) from error
         finally:
@@ -94,62 +103,61 @@ class Checkpoints:
         )
 
     def _read(self, number: int, items: tuple[str, ...]) -> Checkpoint:
-        import orbax.checkpoint as ocp
-
-        folder = self.path.absolute() / str(number)
-        with _reader(ocp.JsonCheckpointHandler) as reader:
-            facts = reader.restore(folder / "facts")
+        folder = self.path / str(number)
+        if (folder / format_1.FACTS).exists():
+            return Checkpoint(number, *format_1.read(folder, items))
+        stored = json.loads((folder / FACTS).read_bytes())
+        facts = stored["facts"]
         if facts["format_version"] > FORMAT_VERSION:
             raise RunFolderError(
                 f"The checkpoints in {self._name} have format {facts['format_version']}, but this "
                 f"release reads up to {FORMAT_VERSION}. Upgrade trax_rl_ext."
             )
-        if facts.pop("sha256") != _digest(facts):
+        if stored["sha256"] != _digest(json.dumps(facts)):
             raise ValueError("its facts do not match their checksum")
-        read = {}
-        for item in items:
-            with _reader(ocp.PyTreeCheckpointHandler) as reader:
-                stored = reader.restore(folder / item)
-            names = facts["items"][item]["names"]
-            read[item] = {name: np.asarray(stored[str(i)]) for i, name in enumerate(names)}
-            if sha256(read[item]) != facts["items"][item]["sha256"]:
-                raise ValueError(f"its {item} does not match its checksum")
+        read = {item: _read_arrays(folder / f"{item}.bin", facts["items"][item]) for item in items}
         return Checkpoint(number, facts, read)
 
+    def _entries(self) -> list[str]:
+        return os.listdir(self.path) if self.path.is_dir() else []
+
     def _remove_unfinished(self) -> None:
-        for path in self.path.glob(f"*{_UNFINISHED}*"):
-            shutil.rmtree(path, ignore_errors=True)
+        for name in self._entries():
+            if name.partition(".")[0].isdecimal() and name.endswith("tmp"):
+                shutil.rmtree(self.path / name, ignore_errors=True)
 
 
-def _on_this_host() -> dict[str, Any]:
-    """Returns the option that keeps Orbax from waiting for other hosts, which never join in."""
-    import orbax.checkpoint as ocp
-
-    host = jax.process_index()
-    return {"multiprocessing_options": ocp.options.MultiprocessingOptions(host, {host})}
+def _write_arrays(path: Path, arrays: Arrays, syncs: bool) -> dict[str, Any]:
+    _write(path, [bytes_of(array) for array in arrays.values()], syncs)
+    index = [(name, _dtype_name(array.dtype), array.shape) for name, array in arrays.items()]
+    return {"arrays": index, "sha256": sha256(arrays)}
 
 
-def _reader(handler: Any) -> Any:
-    import orbax.checkpoint as ocp
-
-    return ocp.Checkpointer(handler(**_on_this_host()), **_on_this_host())
-
-
-def _writer(items: list[str]) -> Any:
-    import orbax.checkpoint as ocp
-    from orbax.checkpoint._src.handlers import composite_checkpoint_handler
-
-    alone, registry = _on_this_host(), ocp.handlers.DefaultCheckpointHandlerRegistry()
-    registry.add("facts", ocp.args.JsonSave, ocp.JsonCheckpointHandler(**alone))
-    for item in items:
-        registry.add(item, ocp.args.StandardSave, ocp.StandardCheckpointHandler(**alone))
-    options = composite_checkpoint_handler.CompositeOptions(**alone)
-    handler = ocp.CompositeCheckpointHandler(composite_options=options, handler_registry=registry)
-    return ocp.Checkpointer(handler, **alone)
+def _read_arrays(path: Path, contents: dict[str, Any]) -> Arrays:
+    data, arrays, start = np.fromfile(path, np.uint8), {}, 0
+    for name, dtype, shape in contents["arrays"]:
+        end = start + math.prod(shape) * jnp.dtype(dtype).itemsize
+        arrays[name], start = data[start:end].view(jnp.dtype(dtype)).reshape(shape), end
+    if sha256(arrays) != contents["sha256"]:
+        raise ValueError(f"its {path.stem} does not match its checksum")
+    return arrays
 
 
-def _digest(facts: dict[str, Any]) -> str:
-    return sha256({"facts": np.frombuffer(json.dumps(facts, sort_keys=True).encode(), np.uint8)})
+def _dtype_name(dtype: np.dtype) -> str:
+    """NumPy's code has the byte order, but does not tell bfloat16 and its like apart."""
+    return dtype.str if dtype.isbuiltin == 1 else dtype.name
+
+
+def _write(path: Path, pieces: list[Any], syncs: bool) -> None:
+    with path.open("wb") as file:
+        file.writelines(pieces)
+        if syncs:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _brief(error: Exception) -> str:

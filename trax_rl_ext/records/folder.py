@@ -3,8 +3,9 @@
 import contextlib
 import io
 import json
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from trax_rl_ext.records.checkpoints import Checkpoints
 from trax_rl_ext.records.metrics import STEP, Report, to_line
 from trax_rl_ext.records.mirror import Mirror, is_remote
 
-_OWN_FILES = ("config.gin", "metrics.jsonl", "summary.json", "checkpoints", "best_policy")
+_OWN_FILES = ("config.gin", "metrics.jsonl", "checkpoints", "best_policy", "summary.json")
 
 
 class RunFolder:
@@ -34,12 +35,18 @@ class RunFolder:
         """Raises `RunFolderError` if a run here would overwrite files that no run wrote."""
         if self.path.exists() and not self.path.is_dir():
             raise RunFolderError(f"output_dir {self.path} is a file. Give a directory.")
-        if self.checkpoints.numbers() or "status" in self.read_summary():
+        if self.checkpoints.numbers() or not (taken := self._records()):
             return
-        if taken := [name for name in _OWN_FILES if (self.path / name).exists()]:
+        summary = self.read_summary()
+        if not {"status", "trainer", "n_epochs", "weights_sha256"} <= summary.keys():
             raise RunFolderError(
                 f"{self.name} is not a run folder, and training would overwrite its "
                 f"{' and '.join(taken)}. Give a new output_dir."
+            )
+        if summary["n_epochs"]:
+            raise RunFolderError(
+                f"{self.name} holds the records of a run, but its checkpoints are gone, so it "
+                "cannot be resumed. Put them back, or give a new output_dir."
             )
 
     @contextlib.contextmanager
@@ -60,47 +67,44 @@ class RunFolder:
         finally:
             lock.release()
 
-    def rewind(self, epoch: int | None, event_sizes: Mapping[str, int]) -> None:
-        """Goes back to the checkpoint that is resumed, or with None to the start.
-
-        Later checkpoints are damaged, and without one the best policy may be another config's.
-        """
-        kind = self.best_policy if epoch is None else self.checkpoints
+    def rewind(self, epoch: int, event_sizes: Mapping[str, int]) -> None:
+        """Goes back to the checkpoint that is resumed. Any later ones are damaged."""
         with self._writing("set_aside") as aside:
-            for number in kind.numbers():
-                if epoch is None or number > epoch:
+            for number in self.checkpoints.numbers():
+                if number > epoch:
                     aside.mkdir(exist_ok=True)
-                    name = f"{kind.path.name}_{number}_{time.time_ns()}"
-                    (kind.path / str(number)).rename(aside / name)
+                    name = f"checkpoints_{number}_{time.time_ns()}"
+                    (self.checkpoints.path / str(number)).rename(aside / name)
             events.cut_back(self.path, event_sizes)
+
+    def make_room(self) -> None:
+        """Sets aside what an attempt left that ended before its first checkpoint."""
+        if names := self._records():
+            with self._writing(f"set_aside/attempt_{time.time_ns()}") as aside:
+                aside.mkdir(parents=True)
+                # The summary goes last, since it shows whose the other files are.
+                for name in [*events.sizes(self.path), *names]:
+                    (self.path / name).rename(aside / name)
 
     def keep_config(self, text: str, n_interactions: int) -> None:
         """Keeps the settings that held so far, before others replace them."""
         self._write(f"config.until_{n_interactions}.gin", text)
 
-    @contextlib.contextmanager
-    def recording(
-        self, summary: dict[str, Any], config: str, reports: list[Report]
-    ) -> Iterator[Callable[[Report], None]]:
-        """Yields the function that appends a report to `reports`; any later ones are removed."""
+    def start_logs(self, summary: dict[str, Any], config: str, reports: list[Report]) -> None:
+        """Writes these, and removes any later reports."""
         self.write_summary(summary)
         self._write("config.gin", config)
         self._write("metrics.jsonl", "".join(map(to_line, reports)))
         with self._writing(""):
-            event_writer = events.EventWriter(self.path, summary["n_interactions"], config)
+            self._events = events.EventWriter(self.path, summary["n_interactions"], config)
 
-        def append(report: Report) -> None:
-            with self._writing("metrics.jsonl") as path, path.open("a", encoding="utf-8") as lines:
-                lines.write(to_line(report))
-                event_writer.write(report[STEP], report)
-            if self._mirror is not None:
-                self._mirror.push_now_and_then()
-
-        try:
-            yield append
-        finally:
-            with contextlib.suppress(OSError):  # Only what has failed before can be unwritten.
-                event_writer.close()
+    def append(self, report: Report) -> None:
+        """Adds a report to the logs that have been started."""
+        with self._writing("metrics.jsonl") as path, path.open("a", encoding="utf-8") as lines:
+            lines.write(to_line(report))
+            self._events.write(report[STEP], report)
+        if self._mirror is not None:
+            self._mirror.push_now_and_then()
 
     def read_summary(self) -> dict[str, Any]:
         """Returns the contents of `summary.json`, or nothing if there is no such summary."""
@@ -120,6 +124,11 @@ class RunFolder:
         archive = io.BytesIO()
         np.savez_compressed(archive, **arrays)
         self._write("eval_episodes.npz", archive.getvalue())
+
+    def _records(self) -> list[str]:
+        """Returns the names in the folder that a run writes to."""
+        present = os.listdir(self.path) if self.path.is_dir() else []
+        return [name for name in _OWN_FILES if name in present]
 
     def _write(self, name: str, contents: str | bytes) -> None:
         """Replaces a file in one step, so that a crash leaves the old one or the new."""

@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from trax_rl_ext.errors import RunFolderError
+from trax_rl_ext.records import checkpoints, format_1
 
 _OURS = re.compile(
     r"(?P<checkpoint>(checkpoints|best_policy)/\d+|set_aside/\w+)(/\w[\w.]*)+"
     r"|config(\.until_\d+)?\.gin|metrics\.jsonl|summary\.json|eval_episodes\.npz"
     r"|events\.out\.tfevents\.\d+\.trax_rl_ext"
 )
-_FACTS = "/facts/metadata"
+_FACTS = (f"/{checkpoints.FACTS}", f"/{format_1.FACTS}")
 _SECONDS_BETWEEN_REPORTS = 30.0
 
 _logger = logging.getLogger(__name__)
@@ -56,8 +57,10 @@ class Mirror:
             self._known = names = self._remote_names()
             for name in names:
                 checkpoint = _OURS.fullmatch(name)["checkpoint"]  # type: ignore[index]
-                is_spare = only_policy and (not checkpoint or "/state/" in name)
-                if not is_spare and (not checkpoint or checkpoint + _FACTS in names):
+                is_spare = only_policy and (not checkpoint or f"{checkpoint}/state" in name)
+                if not is_spare and (
+                    not checkpoint or any(checkpoint + x in names for x in _FACTS)
+                ):
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                     self._store.get_file(f"{self._root}/{name}", str(self.path / name))
         self._sent = self._local_versions()

@@ -8,7 +8,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import gin
 import jax
@@ -16,25 +16,30 @@ import numpy as np
 
 from trax_rl_ext import distributions, engine, hyperparams, shapes, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
+from trax_rl_ext.engine.compiled_evaluation import CompiledEvaluation
 from trax_rl_ext.engine.previews import preview_fields
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.records.config_text import RunConfig
+from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import STEP
+from trax_rl_ext.runtime import compile_cache, loop, members
+from trax_rl_ext.runtime.checkpointer import Checkpointer, Subject
+from trax_rl_ext.runtime.members import Seat
+from trax_rl_ext.runtime.memory_estimate import Need, Sizes, refuse_too_much
+from trax_rl_ext.runtime.plan import Callback, Plan
+from trax_rl_ext.runtime.population import Start
+from trax_rl_ext.runtime.run import Evaluation, Run, Score
+from trax_rl_ext.runtime.run_progress import RunProgress
+from trax_rl_ext.runtime.separate import SeparatePrograms, SeparateRuns
 from trax_rl_ext.stored_policy import describe_policy
-from trax_rl_ext.trainers import compile_cache, controls, display, epochs, hooks, starting
+from trax_rl_ext.trainers import controls, display, epochs, hooks, starting
 from trax_rl_ext.trainers.binding import Binder
-from trax_rl_ext.trainers.cohort import Member, train_together
 from trax_rl_ext.trainers.configuration import config_of
-from trax_rl_ext.trainers.footprint import Need, Sizes, refuse_too_much
-from trax_rl_ext.trainers.keeper import Keeper, Subject, open_keeper
-from trax_rl_ext.trainers.plan import Callback, Plan
 from trax_rl_ext.trainers.q_critics import Runner
-from trax_rl_ext.trainers.run import Run, Score
 from trax_rl_ext.trainers.settings import settings
-from trax_rl_ext.trainers.standing import Standing
 from trax_rl_ext.trainers.terms import Extras, Terms
 from trax_rl_ext.trainers.valuation import Valuation
 
@@ -99,33 +104,50 @@ class Trainer(abc.ABC):
         learner = controls.with_reward_layer(learner, self.reward_layer, self._terms)
         self._learner = controls.with_frozen(learner, self.frozen, self._binder.paths)
         self._terms.check_all_joined()
-        placement = engine.Placement.current()
-        self._footprint = self._needs(Sizes.of(self._learner.actor, self.task.observed_space))
-        refuse_too_much(type(self).__name__, self._footprint, len(placement.devices))
-
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
         self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
-        self._driver = self._make_driver(placement)
+        if members.are_being_made():
+            self._driver = self._make_driver(engine.Placement(engine.Placement.local_devices()[:1]))
+            return
+        self._driver = self._make_driver(engine.Placement.current())
+        self._check()
         if self.output_dir is not None or self.init_from is not None:
-            self._run  # noqa: B018  # A folder that cannot be used is refused here.
+            self._seat  # noqa: B018  # A folder that cannot be used is refused here.
+        if self.init_from is not None:
+            self._state  # noqa: B018
+
+    def _check(self) -> None:
+        """Raises `UsageError` if a run would not fit in memory, or a layer fails."""
+        self._refuse_too_much()
+        self._driver.signature  # noqa: B018
+
+    def _refuse_too_much(self) -> None:
+        n_devices = len(self._driver.placement.devices)
+        refuse_too_much(type(self).__name__, self._memory_needs, n_devices)
 
     @functools.cached_property
-    def _run(self) -> Run:
-        """Made when it is first needed, so that a trainer can be checked without any compiling."""
-        standing = Standing(self._driver.placement, self._driver.init(self.seed))
-        keeper = self._make_keeper(standing)
-        if self.init_from is not None and not standing.n_epochs:
-            state = standing.placement.gather(standing.state)
-            state = starting.started_from(str(self.init_from), self._learner, state)
-            standing.state = standing.placement.put(state)
-        score = self._score if self.n_eval_episodes else None
-        return Run(
-            self._driver, standing, keeper, score, self._learner.n_warmup_interactions, self.seed
-        )
+    def _memory_needs(self) -> list[Need]:
+        return self._needs(Sizes.of(self._learner.actor, self.task.observed_space))
+
+    @functools.cached_property
+    def _seat(self) -> Seat:
+        """Alone, a run is a population of one. Making that compiles nothing."""
+        run, start = self._open(self._driver.signature, {})
+        programs = SeparatePrograms(self._driver, self._evaluation(is_batched=False))
+        return Seat(run, SeparateRuns(programs, [start], [self._driver]), 0)
 
     @property
-    def _standing(self) -> Standing:
-        return self._run.standing
+    def _progress(self) -> RunProgress:
+        return self._seat.run.progress
+
+    @property
+    def _learned(self) -> engine.TrainState:
+        return self._seat.population.learned(self._seat.row)
+
+    @property
+    def _state(self) -> engine.TrainState:
+        """All of it, which only a run that trains alone can have at hand."""
+        return cast(SeparateRuns, self._seat.population).state(0)
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_fixed = "_driver" in vars(self) and name in self.__dataclass_fields__
@@ -179,25 +201,25 @@ class Trainer(abc.ABC):
         """
         intervals = report_every, eval_every, checkpoint_every_seconds
         plan = Plan(n_epochs, n_interactions, *intervals, callback)
-        (error,) = train_together([Member(self._run, plan)], show_progress)
+        (error,) = loop.train(self._seat.population, [self._seat.run], [plan], show_progress)
         if error is not None:
             raise error
 
     @property
     def current_epoch(self) -> int:
         """How many epochs are done."""
-        return self._standing.n_epochs
+        return self._progress.n_epochs
 
     @property
     def n_interactions(self) -> int:
         """How many steps have been collected."""
-        return self._standing.n_interactions
+        return self._progress.n_interactions
 
     @property
     def history(self) -> display.History:
         """For each tag, (n_interactions, value) at every report that had a value for it."""
         history = display.History()
-        for report in self._standing.reports:
+        for report in self._progress.reports:
             for tag, value in report.items():
                 history.setdefault(tag, []).append((report[STEP], value))
         return history
@@ -205,13 +227,13 @@ class Trainer(abc.ABC):
     @property
     def weights(self) -> dict[str, shapes.Tree]:
         """A copy of all trained weights, under the path of the layer that owns them."""
-        return jax.tree.map(np.array, self._standing.learned.variables.weights)
+        return jax.tree.map(np.array, self._learned.variables.weights)
 
     def to_policy(self) -> TrainedPolicy:
         """Returns a copy of the policy as it is now."""
         return TrainedPolicy(
             self._lone_actor,
-            self._standing.learned.variables,
+            self._learned.variables,
             self.task.observed_space,
             self.task.action_space,
         )
@@ -221,7 +243,7 @@ class Trainer(abc.ABC):
 
         A Q critic gives that of the greedy action. With memory, each begins an episode.
         """
-        state = self._standing.learned
+        state = self._learned
         batch = spaces.stack_observations(self.task.observed_space, observations)
         values = self._valuation.values(state.variables, shapes.index(batch, np.s_[:, None]))
         return np.asarray(values[:, 0] * self._reward_scale(state))
@@ -232,7 +254,7 @@ class Trainer(abc.ABC):
         That is the L1 norm of its gradient with respect to the encoded observation. A Q critic
         values `action` at the last step, or else the greedy one.
         """
-        state, space = self._standing.learned, self.task.action_space
+        state, space = self._learned, self.task.action_space
         episode = spaces.stack_observations(self.task.observed_space, observations)
         if action is not None:
             action = spaces.element_to_action(space, action)
@@ -244,7 +266,7 @@ class Trainer(abc.ABC):
         self, n_episodes: Size = 10, temperature: NonNegative = 0.0, seed: Seed = 0
     ) -> np.ndarray:
         """Returns the return of each of that many episodes in the Gymnasium environment."""
-        variables = self._standing.learned.variables
+        variables = self._learned.variables
         return engine.evaluate(
             self._eval_task, self._lone_actor, variables, n_episodes, temperature, seed
         )
@@ -267,25 +289,21 @@ class Trainer(abc.ABC):
     def __repr__(self) -> str:
         if "_driver" not in vars(self):
             return object.__repr__(self)
-        n_done = self.n_interactions if "_run" in vars(self) else 0
+        n_done = self.n_interactions if "_seat" in vars(self) else 0
         return f"<{type(self).__name__} on {self.task.env_name}, after {n_done:,} interactions>"
 
     def _repr_html_(self) -> str:
-        history = self.history if "_run" in vars(self) else display.History()
+        history = self.history if "_seat" in vars(self) else display.History()
         return display.trainer_html(repr(self)[1:-1], self.describe(), history)
 
     def close(self) -> None:
         """Closes the environments. Training on opens new ones."""
         self._driver.close()
 
-    def _for_another_run(
-        self, seed: int, output_dir: str | None, allow_changes: bool, placement: engine.Placement
-    ) -> Self:
-        """Returns a trainer with this one's settings and programs, at no cost in tracing."""
+    def _for_another_run(self, seed: int, output_dir: str | None, allow_changes: bool) -> Self:
+        """Returns a trainer with this one's settings, which is to get a seat in a population."""
         other = copy.copy(self)
-        vars(other).pop("_run", None)
         vars(other).update(seed=seed, output_dir=output_dir, allow_changes=allow_changes)
-        other._driver = self._driver.for_another_run(placement)
         return other
 
     @classmethod
@@ -313,7 +331,7 @@ class Trainer(abc.ABC):
     def _preview(self, update_name: str) -> Iterator[engine.Fields]:
         """Yields the fields of real batches of an update, without any effect on training."""
         update = self._update_named(update_name)
-        return preview_fields(self._driver, self._learner, update, self._standing.state)
+        return preview_fields(self._driver, self._learner, update, self._state)
 
     def _update_named(self, name: str) -> engine.Update:
         return next(update for update in self._learner.updates if update.name == name)
@@ -370,31 +388,65 @@ class Trainer(abc.ABC):
         return {"trainer": type(self).__name__, "env": self.task.env_name, "seed": self.seed}
 
     def _score(self) -> Score:
-        """Evaluates the policy for the run's record."""
+        """Evaluates the policy for the run's record, with Python between the steps."""
         return Score(float(self.evaluate(self.n_eval_episodes, seed=self.seed).mean()))
 
-    def _stored_policy(self) -> tuple[dict[str, Any], shapes.Tree]:
-        """Returns what a checkpoint keeps for `load_policy`: a description, and arrays."""
-        task, actor = self.task, self._lone_actor
-        description = describe_policy(actor, task.observed_space, task.action_space)
-        return description, variables_at(actor.paths, self._standing.learned.variables)
+    def _evaluation(self, is_batched: bool) -> Evaluation | None:
+        """Returns `_score` as a pure function, if it can be one and is quicker that way."""
+        task, cls = self._eval_task, type(self)
+        is_usual = cls.evaluate is Trainer.evaluate and cls._score is Trainer._score
+        if task.jax_env is None or not (self.n_eval_episodes and is_usual):
+            return None
+        episodes = CompiledEvaluation(task, task.jax_env, self._lone_actor, self.n_eval_episodes)
+        return Evaluation(
+            episodes.starts,
+            lambda state, starts: episodes.play(state.variables, starts),
+            lambda played: Score(float(episodes.returns(played).mean())),
+        )
+
+    def _describe_policy(self) -> dict[str, Any]:
+        """Returns what a checkpoint keeps for `load_policy` beside the arrays."""
+        return describe_policy(self._lone_actor, self.task.observed_space, self.task.action_space)
+
+    def _policy_arrays(self, state: engine.TrainState) -> shapes.Tree:
+        """Returns the arrays that a checkpoint keeps for `load_policy`."""
+        return variables_at(self._policy_paths, state.variables)
+
+    @functools.cached_property
+    def _policy_paths(self) -> frozenset[str]:
+        return self._lone_actor.paths
 
     @property
     def _name_of_policy_update(self) -> str:
         return self._learner.updates[-1].name
 
-    def _make_keeper(self, standing: Standing) -> Keeper | None:
-        if self.output_dir is None:
-            return None
-        subject = Subject(
+    def _open(
+        self, signature: engine.TrainState, hyperparams: Mapping[str, float]
+    ) -> tuple[Run, Start]:
+        """Reads the run folder, if there is one, and returns where the run begins."""
+        name, checkpointer, progress, state = f"Seed {self.seed}", None, RunProgress(), None
+        if self.output_dir is not None:
+            starting.refuse_foreign(name := os.fspath(self.output_dir))
+            checkpointer = Checkpointer(RunFolder(name), self._subject, self.seed)
+            progress, state = checkpointer.restore(signature, self.allow_changes)
+        adjust = None
+        if self.init_from is not None:
+            adjust = functools.partial(starting.started_from, str(self.init_from), self._learner)
+        score = self._score if self.n_eval_episodes else None
+        run = Run(name, self.seed, progress, checkpointer, score)
+        return run, Start(self.seed, hyperparams, state, adjust)
+
+    @functools.cached_property
+    def _subject(self) -> Subject:
+        return Subject(
             identity=self._identity(),
             config=self._config,
             backend=self.task.backend,
             policy_update=self._name_of_policy_update,
+            policy_description=self._describe_policy(),
+            policy_arrays=self._policy_arrays,
             trained_weights=self._learner.trained_weights,
-            stored_policy=self._stored_policy,
         )
-        return open_keeper(os.fspath(self.output_dir), subject, standing, self.allow_changes)
 
     @functools.cached_property
     def _config(self) -> RunConfig:

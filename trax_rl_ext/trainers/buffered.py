@@ -8,7 +8,7 @@ from typing import Any, Literal
 from trax_rl_ext import buffers
 from trax_rl_ext.checks import Size
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
+from trax_rl_ext.runtime.memory_estimate import Need, Sizes, of_batches
 from trax_rl_ext.trainers.offline import OffPolicyTrainer
 from trax_rl_ext.trainers.settings import settings
 

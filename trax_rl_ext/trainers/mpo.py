@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import gin
 import jax.numpy as jnp
@@ -94,5 +95,5 @@ class MPOTrainer(SquashedPolicyTrainer):
 
 
 def _Multiplier(start: float) -> tl.Layer:
-    before_softplus = start + jnp.log(-jnp.expm1(-start))
+    before_softplus: Any = start + jnp.log(-jnp.expm1(-start))
     return tl.Serial(tl.Weights(tl.ConstantInitializer(before_softplus)), tl.Softplus())

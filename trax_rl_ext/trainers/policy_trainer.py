@@ -11,9 +11,9 @@ from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
 from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.runtime.memory_estimate import Need, Sizes, of_batches
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import fields, targets, value_terms
-from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer

@@ -16,10 +16,10 @@ from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.td import Reduction
 from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.runtime.memory_estimate import Need, Sizes
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import epochs
 from trax_rl_ext.trainers.buffered import BufferedTrainer
-from trax_rl_ext.trainers.footprint import Need, Sizes
 from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Reading

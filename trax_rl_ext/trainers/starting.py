@@ -40,6 +40,16 @@ def foreign_format(folder: str) -> Format | None:
     return next((candidate for candidate in FORMATS if candidate.holds(folder)), None)
 
 
+def refuse_foreign(output_dir: str) -> None:
+    """Raises `RunFolderError` if training there would change another library's folder."""
+    if foreign := foreign_format(output_dir):
+        raise RunFolderError(
+            f"{output_dir} was written by {foreign.package}, and is never changed. To go on from "
+            f"its weights, give a new output_dir and set init_from = {output_dir!r} (in gin: "
+            "train_rl.init_from)."
+        )
+
+
 def started_from(
     folder: str, learner: engine.Learner, state: engine.TrainState
 ) -> engine.TrainState:

@@ -1,19 +1,27 @@
 """Trains what gin is configured for with several seeds, and at each point of a sweep."""
 
+import contextlib
+import gc
 import logging
 import os
-import re
-from collections.abc import Sequence
-from typing import Any
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from trax_rl_ext import engine
 from trax_rl_ext.checks import Seed, Size, check
-from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
-from trax_rl_ext.records.mirror import open_location
-from trax_rl_ext.trainers import Trainer, together
+from trax_rl_ext.errors import TrainingError
+from trax_rl_ext.records import layouts
+from trax_rl_ext.runtime import loop, parts
+from trax_rl_ext.runtime.members import Seat
+from trax_rl_ext.runtime.population import Population, Start
+from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import configs, sweeps
-from trax_rl_ext.workflows.points import below, points
+from trax_rl_ext.workflows.groups import Group, Member, grouped
+from trax_rl_ext.workflows.points import below, forget_traces, points
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
+
+_MOST_NAMED = 20
 
 _logger = logging.getLogger(__name__)
 
@@ -31,7 +39,8 @@ def train_seeds(
     """Trains or resumes each seed at each point, and returns what their summaries say.
 
     Several seeds go to `seed_K`, and points to folders that are named for their values. A run that
-    diverges raises `TrainingError` only after the others have trained.
+    diverges raises `TrainingError` only after the others have trained. Hosts that have joined each
+    train, and return, a share of the runs.
 
     Args:
         output_dir: with None, nothing is written.
@@ -49,67 +58,118 @@ def train_seeds(
     root = None if output_dir is None else os.fspath(output_dir).rstrip("/") or "/"
     folders = [below(root, choice.folder) for choice in choices]
     if sweep:
-        _refuse_other_layouts(root, has_several=True)
+        layouts.refuse_another(root, has_several=True)
     for folder in folders:
-        _refuse_other_layouts(folder, has_several=n_seeds > 1)
+        layouts.refuse_another(folder, has_several=n_seeds > 1)
     if n_seeds == 1 and not (sweep or dry_run):
         with configuration_errors():
-            return [_finished(train_rl(root, seed, allow_changes=allow_changes), {})]
+            summary = _summary(train_rl(root, seed, allow_changes=allow_changes), {})
+        _say_finished([summary])
+        return [summary]
 
-    if engine.Placement.current().n_hosts > 1:
-        raise UsageError(
-            "Several hosts share one run, not seeds or a sweep. For those, start each host by "
-            "itself, with its own --seed and --output_dir."
-        )
-    summaries, failures = [], []
-    with configs.variations() as vary:
-        groups = together.grouped(list(points(choices, folders, seeds, vary)))
-        for group in groups:
-            together.refuse_too_many(group)
+    ends: list[_End] = []
+    with configs.variations() as vary, _saying_each_thing_once():
+        groups = grouped(list(points(choices, folders, seeds, vary)))
         for group in [] if dry_run else groups:
-            for name, values, trainer, error in together.train_group(group, allow_changes):
-                if error is None:
-                    summaries.append(_finished(trainer, values))
-                else:
-                    failures.append(f"{name}: {error}")
-    if failures:
-        count = f"{len(failures)} of {len(failures) + len(summaries)} runs failed."
-        raise TrainingError("\n".join([count, *failures]))
+            if len(groups) > 1:
+                forget_traces(list(choices[0].values))
+            ends += _train(group, allow_changes)
+    engine.Placement.current().poll([0])  # A host that left early would take the others with it.
+    order = {choice.folder: place for place, choice in enumerate(choices)}
+    ends.sort(key=lambda end: (order[end.choice.folder], end.summary["seed"]))
+    summaries = [end.summary for end in ends if end.failure is None]
+    _say_finished(summaries)
+    if failures := [end.failure for end in ends if end.failure is not None]:
+        raise TrainingError("\n".join([f"{len(failures)} of {len(ends)} runs failed.", *failures]))
     return summaries
 
 
-def _refuse_other_layouts(folder: str | None, has_several: bool) -> None:
-    if folder is None:
+class _End(NamedTuple):
+    choice: sweeps.Choice
+    summary: dict[str, Any]
+    failure: str | None
+
+
+def _train(group: Group, allow_changes: bool) -> Iterator[_End]:
+    """Trains this host's share of a group's runs, in as many parts as its memory needs."""
+    placement = engine.Placement.current()
+    everyone = [(member, *run) for member in group.members for run in member.point.runs]
+    if not (share := everyone[placement.host :: placement.n_hosts]):
         return
-    store, path = open_location(folder)
-    if _holds_a_run(store, path) if has_several else _holds_several(store, path):
-        raise RunFolderError(
-            f"{folder} holds {'a single run' if has_several else 'several seeds or a sweep'}. Give "
-            "the --n_seeds and --sweep that it was started with, or a new --output_dir."
-        )
+    first = group.members[0].point
+    first.configure()
+    bytes_each = sum(need.n_held * need.bytes_each for need in first.trainer._memory_needs)
+    size, make_population = parts.divide(group.driver, group.evaluation, len(share), bytes_each)
+    for start in range(0, len(share), size):
+        part = share[start : start + size]
+        yield from _train_part(part, group.driver, make_population, allow_changes)
+        if start + size < len(share):
+            gc.collect()  # Trainers and runs refer to each other, and to the part's arrays.
 
 
-def _holds_a_run(store: Any, path: str) -> bool:
-    return bool(store.exists(f"{path}/summary.json"))
+def _train_part(
+    part: Sequence[tuple[Member, int, str | None]],
+    driver: engine.Driver,
+    make_population: Callable[[Sequence[Start]], Population],
+    allow_changes: bool,
+) -> list[_End]:
+    trainers, runs, starts = [], [], []
+    for (point, numbers), seed, folder in part:
+        trainers.append(point.trainer._for_another_run(seed, folder, allow_changes))
+        run, start = trainers[-1]._open(driver.signature, numbers)
+        run.name += f" at {point.choice.values}" if point.choice.values and not folder else ""
+        run.configure = point.configure
+        runs.append(run)
+        starts.append(start)
+    with contextlib.closing(make_population(starts)) as population:
+        starts.clear()  # They hold the checkpoints that were read.
+        for index, trainer in enumerate(trainers):
+            trainer._seat = Seat(runs[index], population, index)
+        plans = [member.point.plan for member, _, _ in part]
+        errors = loop.train(population, runs, plans, show_progress=True)
+    choices = [member.point.choice for member, _, _ in part]
+    return [
+        _End(choice, _summary(trainer, choice.values), f"{run.name}: {error}" if error else None)
+        for choice, trainer, run, error in zip(choices, trainers, runs, errors, strict=True)
+    ]
 
 
-def _holds_several(store: Any, path: str) -> bool:
-    below = store.ls(path, detail=False) if store.isdir(path) else []
-    ours = (x for x in below if re.match(r"seed_\d+$|[\w.]+=", x.rpartition("/")[2]))
-    return any(_holds_a_run(store, x) or _holds_several(store, x) for x in ours)
+@contextlib.contextmanager
+def _saying_each_thing_once() -> Iterator[None]:
+    """What the trainer of one run has to say, that of every other would repeat."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        n_before = len(said)
+        said.add(record.getMessage())
+        return len(said) > n_before
+
+    names = (name for name in logging.root.manager.loggerDict if name.startswith("trax_rl_ext."))
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, list(names)):
+            logger.addFilter(is_new)
+            stack.callback(logger.removeFilter, is_new)
+        yield
 
 
-def _finished(trainer: Trainer, values: dict[str, str]) -> dict[str, Any]:
-    figures = trainer._standing.figures
-    score = figures["eval_return"]
-    if trainer.output_dir is not None:
-        scored = "" if score is None else f" Evaluation return: {score:.5g}."
-        _logger.info("Finished: %s.%s", trainer.output_dir, scored)
-    counts = {"n_interactions": trainer.n_interactions, "n_epochs": trainer.current_epoch}
+def _summary(trainer: Trainer, values: dict[str, str]) -> dict[str, Any]:
     return {
         "output_dir": trainer.output_dir,
         "seed": trainer.seed,
         "values": values,
-        **counts,
-        **figures,
+        "n_interactions": trainer.n_interactions,
+        "n_epochs": trainer.current_epoch,
+        **trainer._progress.figures,
     }
+
+
+def _say_finished(summaries: Sequence[dict[str, Any]]) -> None:
+    saved = [(x["output_dir"], x["eval_return"]) for x in summaries if x["output_dir"] is not None]
+    if len(saved) > _MOST_NAMED:
+        scores = [score for _, score in saved if score is not None]
+        median = f" Median evaluation return: {statistics.median(scores):.5g}." if scores else ""
+        _logger.info("Finished %d runs, from %s on.%s", len(saved), saved[0][0], median)
+        return
+    for folder, score in saved:
+        scored = "" if score is None else f" Evaluation return: {score:.5g}."
+        _logger.info("Finished: %s.%s", folder, scored)

@@ -5,21 +5,40 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gin
 import jax
 
-from trax_rl_ext import engine
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records.config_text import is_shipped
-from trax_rl_ext.trainers import Trainer, together
-from trax_rl_ext.trainers.plan import Plan
+from trax_rl_ext.runtime import members
+from trax_rl_ext.runtime.plan import Plan
+from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import strictness
 from trax_rl_ext.workflows.sweeps import Choice
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
 
+_PLAN = [field.name for field in dataclasses.fields(Plan)]
+
 _logger = logging.getLogger(__name__)
+
+
+class Point(NamedTuple):
+    """One choice of settings, and the runs that have it."""
+
+    trainer: Trainer
+    """Made for one device and without a folder. Each run gets a copy."""
+    plan: Plan
+    runs: Sequence[tuple[int, str | None]]
+    """The seed and the folder of each."""
+    choice: Choice
+    bound: dict[str, Any]
+    """The swept values that may change the program, as gin holds them."""
+    read_later: frozenset[str]
+    """Those of their keys that making the trainer has not used, though the user's code may."""
+    configure: Callable[[], Any]
+    """Puts its settings in force."""
 
 
 def points(
@@ -27,52 +46,58 @@ def points(
     folders: Sequence[str | None],
     seeds: range,
     vary: Callable[[Sequence[str]], None],
-) -> Iterator[together.Point]:
+) -> Iterator[Point]:
     """Yields one for each choice, or for each of its seeds if the trainer is the user's own."""
     keys = list(choices[0].values)
-    # The user's code may read these at any time, even inside a function that JAX has traced once.
-    own_keys = [key for key in keys if not is_shipped(key)]
-    forget = jax.clear_caches if own_keys else lambda: None
+    of_program = [key for key in keys if key.removeprefix("train_rl.") not in _PLAN]
     winners: dict[str, set[str]] = {key: set() for key in keys}
     for choice, folder in zip(choices, folders, strict=True):
-        apply = functools.partial(vary, choice.bindings)
-        apply()
+        configure = functools.partial(vary, choice.bindings)
+        configure()
         runs = [(seed, below(folder, f"seed_{seed}" if len(seeds) > 1 else "")) for seed in seeds]
-        gin.config._SINGLETONS.clear()
-        bound = gin.get_bindings(train_rl)
-        plan = Plan(**{x.name: bound[x.name] for x in dataclasses.fields(Plan) if x.name in bound})
-        shares = [runs] if _is_ours(bound.get("trainer")) else [[run] for run in runs]
-        for share in shares:
-            forget()
-            template = _template(seed=share[0][0])
-            for key in keys:
-                winners[key] |= strictness.bindings_that_supplied(key)
-            epoch = None
-            if len(choices) * len(shares) > 1 and all(map(strictness.is_supplied, own_keys)):
-                forget()
-                gin.config._OPERATIVE_CONFIG.clear()
-                epoch = together.traced_epoch(template)
-                if any(map(strictness.is_supplied, own_keys)):
-                    epoch = None  # An evaluation would read it again, between other points' work.
-            yield together.Point(template, plan, share, choice.values, epoch, apply, forget)
+        arguments = gin.get_bindings(train_rl)
+        plan = Plan(**{name: arguments[name] for name in _PLAN if name in arguments})
+        bound = {key: gin.query_parameter(in_gin(key)) for key in of_program}
+        for share in [runs] if _is_ours(arguments.get("trainer")) else [[run] for run in runs]:
+            forget_traces(keys)
+            trainer = make_member(seed=share[0][0])
+            if folder is not None:
+                trainer._subject  # noqa: B018  # What gin has supplied is known only now.
+            supplied = {key: strictness.bindings_that_supplied(key) for key in keys}
+            winners = {key: winners[key] | supplied[key] for key in keys}
+            unused = (key for key in of_program if key not in supplied[key])
+            read_later = frozenset(key for key in unused if not strictness.is_read_at_once(key))
+            yield Point(trainer, plan, share, choice, bound, read_later, configure)
     _check_reach(winners)
+
+
+def make_member(seed: Any) -> Trainer:
+    """Makes the trainer that gin is configured for, without tracing its layers."""
+    gin.config._SINGLETONS.clear()
+    with members.being_made(), configuration_errors():
+        trainer = train_rl(None, seed, dry_run=True)
+    if type(trainer).run_until is not Trainer.run_until:
+        raise UsageError(
+            f"{type(trainer).__name__} has its own run_until, which runs that train together "
+            "never call. Train them one by one, without --n_seeds and --sweep."
+        )
+    return trainer
+
+
+def forget_traces(swept: Sequence[str]) -> None:
+    """The user's code may have read a swept value inside a function that JAX traces only once."""
+    if not all(map(is_shipped, swept)):
+        jax.clear_caches()
+
+
+def in_gin(key: str) -> str:
+    """Returns the key of a binding or of a macro as gin's functions take it."""
+    return key if "." in key else f"%{key}"
 
 
 def below(folder: str | None, name: str) -> str | None:
     """Joins a path or a URL, if there is one, and a name, if there is one."""
     return f"{folder}/{name}" if folder and name else folder
-
-
-def _template(seed: int) -> Trainer:
-    with jax.default_device(engine.Placement.current().devices[0]), configuration_errors():
-        template = train_rl(None, seed, dry_run=True)
-    if type(template).run_until is not Trainer.run_until:
-        raise UsageError(
-            f"{type(template).__name__} has its own run_until, which runs that train together "
-            "never call. Train them one by one, without --n_seeds and --sweep."
-        )
-    template._config  # noqa: B018  # What gin has supplied is known only now.
-    return template
 
 
 def _is_ours(make: Any) -> bool:

@@ -10,8 +10,8 @@ import gin
 from trax_rl_ext.checks import Factory, check
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.runtime.plan import Callback, Plan
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.trainers.plan import Callback, Plan
 from trax_rl_ext.workflows import strictness
 
 

@@ -19,10 +19,10 @@ from trax_rl_ext.compat.playing import Trajectory
 from trax_rl_ext.compat.task import refuse_timestep_to_np
 from trax_rl_ext.engine.learning import RETURN
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.runtime.run import Score
 from trax_rl_ext.shapes import Tree
 from trax_rl_ext.trainers import Trainer, hooks
 from trax_rl_ext.trainers.binding import Binder
-from trax_rl_ext.trainers.run import Score
 from trax_rl_ext.trainers.settings import settings
 
 _N_TRAJECTORIES, _N_EVAL_ENVS = 50, 16
@@ -99,13 +99,13 @@ class Agent(Trainer):
     @property
     def avg_returns(self) -> list[float]:
         """For each epoch, the mean return of the episodes that ended in it, or else the last."""
-        found = (report.get(RETURN) for report in self._standing.reports)
+        found = (report.get(RETURN) for report in self._progress.reports)
         held = itertools.accumulate(found, lambda a, b: a if b is None else b, initial=math.nan)
         return list(held)[1:]
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, np.ndarray]:
         """Returns (action, dist_inputs) at the trajectory's last observation."""
-        actor, variables = self._lone_actor, self._standing.learned.variables
+        actor, variables = self._lone_actor, self._learned.variables
         steps = trajectory.timesteps[0 if self._binder.has_memory else -1 :]
         rows = [spaces.stack_observations(self.task.observed_space, [x.observation]) for x in steps]
         memory = actor.blank_memory(variables, rows[0]) if self._binder.has_memory else {}
@@ -149,7 +149,7 @@ class Agent(Trainer):
 
     def _score(self) -> Score:
         """The run's score is that of the lowest temperature and the longest time limit."""
-        task, variables, returns = copy.copy(self._eval_task), self._standing.learned.variables, {}
+        task, variables, returns = copy.copy(self._eval_task), self._learned.variables, {}
         task.n_envs = _N_EVAL_ENVS
         own_limit = task.max_steps or engine.evaluation.MAX_EPISODE_STEPS
         for temperature in sorted(self.eval_temperatures or (0.0,)):
@@ -168,7 +168,7 @@ class Agent(Trainer):
             yield jax.tree.map(np.asarray, (fields["observations"], *arrays(fields)))
 
     def _view(self, update_name: str) -> UpdateView:
-        state = self._standing.learned
+        state = self._learned
         (network,) = self._update_named(update_name).networks
         variables = network.nested(state.variables, network.layer.sublayers[-1])
         return UpdateView(int(state.n_steps[update_name]), *jax.tree.map(np.array, variables))

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.engine.compiling import jit_in_place
@@ -21,9 +22,12 @@ from trax_rl_ext.trajectory import Trajectory
 
 
 class MetaDriver(Driver):
-    """Runs one epoch at a time. Playing, adapting and learning are each compiled for all tasks."""
+    """Runs one epoch at a time. Playing, adapting and learning are each compiled for all tasks.
 
-    _learner: MetaLearner
+    That compiles sooner than `epoch`, which repeats them in one program for stacks and sweeps.
+    """
+
+    learner: MetaLearner
 
     def __init__(
         self, task: RLTask, learner: MetaLearner, shape: EpochShape, placement: Placement
@@ -44,6 +48,8 @@ class MetaDriver(Driver):
         self._rollouts = TaskRollouts(learner.actor, learner.shape.n_episodes, shape.n_steps)
         self._take_turn = jax.jit(learner.taking_turn)
         self._compiled_learn = jit_in_place(self._learn)
+        if task.jax_envs is not None:
+            self.epoch = lambda state: self._learn(*self._play(state))
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
@@ -52,29 +58,33 @@ class MetaDriver(Driver):
         return state, int(n_taken)
 
     def preview(self, state: TrainState) -> Trajectory:
-        return self._learner.shape.join(self._play(state)[1])
+        return self.learner.shape.join(self._play(state)[1])
 
     def _play(self, state: TrainState) -> tuple[TrainState, list[Trajectory], list[Array]]:
         """Returns the state at its next turn, that one's stages, and the masks of its rivals'."""
-        learner, key = self._learner, state.key_for("adapt")
+        learner, key = self.learner, state.key_for("adapt")
         n_stages, n_tasks, _ = learner.shape
         task_keys = self.placement.divide(jax.random.split(state.key_for("tasks"), n_tasks))
-        with self._rollouts.on(self._task, task_keys) as play:
+        with self._rollouts.on(self.task, task_keys) as play:
 
             def adapt(start: tl.Variables) -> list[Stage]:
                 course = stages(learner.adaptation, play, start, n_tasks, key)
                 return list(itertools.islice(course, n_stages))
 
-            rivals = [adapt(start) for start in learner.rivals(state)]
+            returns, masks = [], []
+            for start, counts in learner.rivals(state):
+                course = adapt(start)
+                returns.append(jnp.where(counts, course[-1].returns, -jnp.inf))
+                masks += [stage.episodes.mask & counts for stage in course]
             if learner.n_initializations > 1:
-                state = self._take_turn(state, [course[-1].returns for course in rivals])
+                state = self._take_turn(state, returns)
             own = [stage.episodes for stage in adapt(state.variables)]
-        return state, own, [stage.episodes.mask for course in rivals for stage in course]
+        return state, own, masks
 
     def _learn(
         self, state: TrainState, own: Sequence[Trajectory], others_masks: Sequence[Array]
     ) -> tuple[TrainState, Array]:
-        rows = self._learner.shape.join(own)
+        rows = self.learner.shape.join(own)
         n_more = sum(mask.sum() for mask in others_masks)
-        state = self._learner.learn(state, self.placement.divide(rows)).counting(n_more)
+        state = self.learner.learn(state, self.placement.divide(rows)).counting(n_more)
         return self.placement.keep(state), rows.mask.sum() + n_more

@@ -1,14 +1,14 @@
 """`MetaLearner`: a `Learner` whose epoch is the stages of adapting to many tasks."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from trax_rl_ext import hyperparams, shapes
 from trax_rl_ext import layers as tl
-from trax_rl_ext import shapes
 from trax_rl_ext.engine.learning import LENGTH, RETURN, Learner
 from trax_rl_ext.engine.meta.adaptation import Adaptation
 from trax_rl_ext.engine.rollout import EpochShape
@@ -91,11 +91,16 @@ class MetaLearner(Learner):
             shapes.index(state.initializations.saved[0], k) for k in range(self.n_initializations)
         ]
 
-    def rivals(self, state: TrainState) -> list[tl.Variables]:
-        """Returns those that have had a turn, but for the one that the next epoch trains."""
-        epoch = int(state.epoch)
-        trained = self.starts(state)[: epoch // self.n_epochs_per_turn]
-        return [start for k, start in enumerate(trained) if k != self.turn(epoch)]
+    def rivals(self, state: TrainState) -> Iterator[tuple[tl.Variables, Array]]:
+        """Yields those that the next epoch does not train, with whether each has had a turn.
+
+        One that is known to have had none is left out.
+        """
+        for offset in range(1, self.n_initializations):
+            index = (self.turn(state.epoch) + offset) % self.n_initializations
+            counts = index < state.epoch // self.n_epochs_per_turn
+            if not hyperparams.surely(~counts):
+                yield shapes.index(state.initializations.saved[0], index), counts
 
     def taking_turn(self, state: TrainState, rivals_returns: Sequence[Array]) -> TrainState:
         """Returns the state with the next epoch's initialisation, and what it has to beat."""

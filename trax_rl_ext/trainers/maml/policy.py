@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext import layers as tl
@@ -20,6 +21,7 @@ from trax_rl_ext.envs.task_distributions import task_keys
 from trax_rl_ext.errors import TrainingError, UsageError
 from trax_rl_ext.policy import TrainedPolicy, variables_at
 from trax_rl_ext.records.arrays import named_arrays
+from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.maml.inner_loop import InnerLoop
 
 _KEPT = ("observations", "actions", "rewards", "next_observations", "terminated", "mask")
@@ -51,6 +53,34 @@ class Protocol:
     def rollouts(self) -> meta.TaskRollouts:
         """What plays the episodes."""
         return meta.TaskRollouts(self.inner_loop.actor, self.n_episodes, self.horizon)
+
+    def stages(
+        self,
+        task: RLTask,
+        starts: Sequence[tl.Variables],
+        keys: Any,
+        n_steps: int,
+        n_steps_taken: int = 0,
+    ) -> Iterator[meta.Stage]:
+        """Yields the stages after 0 to `n_steps` steps on the tasks with these keys."""
+        adaptation, key = self.inner_loop.in_use, derive_key(keys[0], "adapt")
+        with self.rollouts.on(task, keys) as play:
+            stages = meta.best_stages(adaptation, play, starts, len(keys), key, n_steps_taken)
+            yield from itertools.islice(stages, n_steps + 1)
+
+    def held_out_returns(
+        self, task: RLTask, starts: Sequence[tl.Variables], keys: Array, n_steps: int
+    ) -> Array:
+        """Returns those of `evaluate_adaptation` as one program, for tasks written in JAX."""
+
+        def of_group(keys: Array) -> Array:
+            stages = self.stages(task, starts, keys, n_steps)
+            return jnp.stack([mean_returns(x.episodes.logged_rewards) for x in stages], axis=1)
+
+        size = min(self.n_tasks_at_once, len(keys))
+        groups, rest = jnp.split(keys, [len(keys) // size * size])
+        returns = jax.lax.collapse(jax.lax.map(of_group, groups.reshape(-1, size, 2)), 0, 2)
+        return jnp.concatenate([returns, of_group(rest)] if len(rest) else [returns]).T
 
 
 class MetaPolicy(TrainedPolicy):
@@ -119,12 +149,7 @@ class MetaPolicy(TrainedPolicy):
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *groups)
 
     def _stages(self, task: RLTask, keys: np.ndarray, n_steps: int) -> Iterator[meta.Stage]:
-        adaptation, key = self._protocol.inner_loop.in_use, derive_key(keys[0], "adapt")
-        with self._protocol.rollouts.on(task, keys) as play:
-            stages = meta.best_stages(
-                adaptation, play, self._starts, len(keys), key, self._n_steps_taken
-            )
-            yield from itertools.islice(stages, n_steps + 1)
+        return self._protocol.stages(task, self._starts, keys, n_steps, self._n_steps_taken)
 
     def _fields_of(self, stage: meta.Stage) -> dict[str, np.ndarray]:
         actions = self.actor.distribution.to_action(stage.episodes.actions)

@@ -14,17 +14,18 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
 from trax_rl_ext.engine import meta
+from trax_rl_ext.envs.task_distributions import task_keys
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.policy import TrainedPolicy, variables_at
-from trax_rl_ext.trainers.footprint import Need, Sizes, of_batches
+from trax_rl_ext.runtime.memory_estimate import Need, Sizes, of_batches
+from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.trainers.maml import choices, low_level, storage
 from trax_rl_ext.trainers.maml.baselines import on_body
 from trax_rl_ext.trainers.maml.inner_loop import AdaptationSettings, InnerLoop
 from trax_rl_ext.trainers.maml.outer_loop import OuterLoop, OuterSettings
 from trax_rl_ext.trainers.maml.policy import MetaPolicy, Protocol
 from trax_rl_ext.trainers.q_critics import Runner
-from trax_rl_ext.trainers.run import Score
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.stochastic import StochasticPolicyTrainer
 
@@ -64,7 +65,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
 
     def to_policy(self) -> MetaPolicy:
         """Returns a copy of the policy as it is now, which can adapt."""
-        starts, task = self._learner.starts(self._standing.learned), self.task
+        starts, task = self._learner.starts(self._learned), self.task
         return MetaPolicy(self._protocol, starts, task.observed_space, task.action_space)
 
     @checked
@@ -196,16 +197,39 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             self.seed,
             self.save_eval_episodes,
         )
-        means, stds = held_out.returns.mean(axis=1).tolist(), held_out.returns.std(axis=1).tolist()
-        logs = {
-            f"adaptation/return_{name}/step_{step}": value
-            for name, values in (("mean", means), ("std", stds))
-            for step, value in enumerate(values)
-        }
-        return Score(means[-1], logs, {"adaptation_returns": means}, held_out.episodes)
+        return _score_of(held_out.returns)._replace(episodes=held_out.episodes)
 
-    def _stored_policy(self) -> tuple[dict[str, Any], shapes.Tree]:
-        description, _ = super()._stored_policy()
-        protocol, starts = self._protocol, self._learner.starts(self._standing.learned)
-        more = storage.describe(protocol, self._value_layer, self.extra_losses, len(starts))
-        return description | more, [variables_at(protocol.inner_loop.paths, x) for x in starts]
+    def _evaluation(self, is_batched: bool) -> Evaluation | None:
+        """A run by itself compiles sooner in stages, which `_score` has."""
+        task = self._eval_task
+        if task.jax_envs is None or self.save_eval_episodes:
+            return None
+
+        def play(state: engine.TrainState, keys: shapes.Array) -> shapes.Array:
+            starts, n_steps = self._policy_arrays(state), self.n_eval_adaptation_steps
+            return self._protocol.held_out_returns(task, starts, keys, n_steps)
+
+        keys = functools.partial(task_keys, indices=range(self.n_eval_tasks))
+        return Evaluation(keys, play, _score_of) if is_batched and self.n_eval_episodes else None
+
+    def _describe_policy(self) -> dict[str, Any]:
+        parts = self._protocol, self._value_layer, self.extra_losses, self.n_initializations
+        return super()._describe_policy() | storage.describe(*parts)
+
+    def _policy_arrays(self, state: engine.TrainState) -> shapes.Tree:
+        return [variables_at(self._policy_paths, start) for start in self._learner.starts(state)]
+
+    @functools.cached_property
+    def _policy_paths(self) -> frozenset[str]:
+        return self._protocol.inner_loop.paths
+
+
+def _score_of(returns: np.ndarray) -> Score:
+    """Sums up the returns on held-out tasks, [steps taken, task]."""
+    means, stds = returns.mean(axis=1).tolist(), returns.std(axis=1).tolist()
+    logs = {
+        f"adaptation/return_{name}/step_{step}": value
+        for name, values in (("mean", means), ("std", stds))
+        for step, value in enumerate(values)
+    }
+    return Score(means[-1], logs, {"adaptation_returns": means})

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core, source_info_util
 
-from trax_rl_ext.engine.jaxprs import CALLS, scan_counts
+from trax_rl_ext.workflows.exports.jaxprs import CALLS, scan_counts
 
 Rewrites = Mapping[str, Callable[..., Any]]
 """By a primitive's name, a JAX function of its operands and parameters that takes its place.

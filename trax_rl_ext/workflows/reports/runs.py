@@ -10,7 +10,7 @@ from typing import Any
 
 from trax_rl_ext.engine import learning
 from trax_rl_ext.records.metrics import STEP, Report
-from trax_rl_ext.trainers.run import EVAL_RETURN
+from trax_rl_ext.runtime.run import EVAL_RETURN
 from trax_rl_ext.workflows.reports.finding import Folders, Found, find_runs
 from trax_rl_ext.workflows.reports.settings import Config, read_config
 

@@ -11,7 +11,7 @@ import numpy as np
 from trax_rl_ext.checks import check
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records.metrics import STEP
-from trax_rl_ext.trainers.run import EVAL_RETURN
+from trax_rl_ext.runtime.run import EVAL_RETURN
 from trax_rl_ext.workflows.reports import statistics
 from trax_rl_ext.workflows.reports.frames import check_frame, import_for_report
 from trax_rl_ext.workflows.reports.runs import AVG_RETURN

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gin
 from gin import config_parser
 
-from trax_rl_ext.trainers.plan import Plan
+from trax_rl_ext.runtime.plan import Plan
 from trax_rl_ext.workflows import reading
 
 _PLAN = frozenset(f"train_rl.{field.name}" for field in dataclasses.fields(Plan))

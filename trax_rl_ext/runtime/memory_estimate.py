@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,9 @@ from trax_rl_ext.shapes import Tree
 
 MOST_STEPS = 2**31 - 1
 """In one buffer or batch, whose indices have 32 bits."""
+_CONTAINER_LIMITS = [
+    Path("/sys/fs/cgroup", x) for x in ("memory.max", "memory/memory.limit_in_bytes")
+]
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
@@ -49,7 +53,7 @@ class Sizes(NamedTuple):
 
         variables, row = jax.eval_shape(one_step)
         outputs = list(_products(jax.make_jaxpr(forward)(variables, row)))
-        return cls(*map(_bytes, (variables.weights, row.observations, row, outputs)))
+        return cls(*map(n_bytes, (variables.weights, row.observations, row, outputs)))
 
 
 def of_batches(trainer: Any, sizes: Sizes, length: int, n_in_all: int) -> list[Need]:
@@ -72,7 +76,13 @@ def available(n_devices: int) -> int:
     """Returns the bytes of so many devices' memory, which for a CPU is the machine's."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return int(limit * n_devices)
-    return int(psutil.virtual_memory().total * math.ceil(n_devices / jax.local_device_count()))
+    return of_host() * math.ceil(n_devices / jax.local_device_count())
+
+
+def of_host() -> int:
+    """Returns the bytes of this machine's memory, or of its container's if that has a limit."""
+    limits = [path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists()]
+    return min([psutil.virtual_memory().total, *map(int, filter(str.isdecimal, limits))])
 
 
 def refuse_too_much(owner: str, needs: Sequence[Need], n_devices: int) -> None:
@@ -102,5 +112,6 @@ def _products(program: Any) -> Iterator[Any]:
             yield from _products(equation.params["call_jaxpr"])
 
 
-def _bytes(tree: Tree) -> int:
+def n_bytes(tree: Tree) -> int:
+    """Returns the size of all arrays in a tree, or in its signature."""
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))

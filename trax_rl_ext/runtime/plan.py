@@ -1,12 +1,13 @@
 """`Plan`: a run's budget and intervals."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from trax_rl_ext.checks import Count, Factory, NonNegative, Size, check
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.trainers.standing import Standing
+from trax_rl_ext.runtime.run_progress import RunProgress
 
 Callback = Callable[[dict[str, Any]], Any]
 
@@ -36,7 +37,24 @@ class Plan:
         """What a run's config records."""
         return {name: value for name, value in vars(self).items() if name != "callback"}
 
-    def is_met(self, standing: Standing) -> bool:
+    def is_met(self, progress: RunProgress) -> bool:
         """Whether either budget is used up."""
-        budgets = (self.n_epochs, standing.n_epochs), (self.n_interactions, standing.n_interactions)
+        budgets = (self.n_epochs, progress.n_epochs), (self.n_interactions, progress.n_interactions)
         return any(budget is not None and count >= budget for budget, count in budgets)
+
+    def next_report(self, n_interactions: int) -> int:
+        """Returns the count at or past which the report after this count is due."""
+        return _next_multiple(n_interactions, self.report_every)
+
+    def next_evaluation(self, n_interactions: int) -> int:
+        """Returns the count at or past which the evaluation after this count is due."""
+        return _next_multiple(n_interactions, self.eval_every)
+
+    def is_time_to_save(self, seconds_since_last: float) -> bool:
+        """Whether a checkpoint is due."""
+        interval = self.checkpoint_every_seconds
+        return interval is not None and seconds_since_last >= interval
+
+
+def _next_multiple(count: int, interval: int | None) -> int:
+    return sys.maxsize if interval is None else (count // interval + 1) * interval

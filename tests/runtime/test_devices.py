@@ -14,6 +14,7 @@ import pytest
 
 import trax_rl_ext as rl
 from tests import probes
+from tests.runtime import samples
 from tests.trainers import catalog
 from tests.trainers.catalog import DQN, MAML, VPG, latest, make_small, summary, train
 from trax_rl_ext.records.folder import RunFolder
@@ -42,7 +43,7 @@ def test_a_sharded_run_agrees_with_one_device_to_rounding(cls, backend):
     )
     assert_alike(sharded, single)
     assert sharded.n_interactions == single.n_interactions
-    state = sharded._standing.state
+    state = sharded._state
     assert len(state.epoch.devices()) == (1 if (cls, backend) == (MAML, "gymnasium") else 2)
     for array in jax.tree.leaves((state.envs, state.buffer)):
         assert 2 * len(array.addressable_data(0)) == len(array)
@@ -50,8 +51,8 @@ def test_a_sharded_run_agrees_with_one_device_to_rounding(cls, backend):
 
 def test_each_device_takes_half_a_batch_and_none_gathers_the_buffer():
     trainer = make_small(DQN, batch_size=38, buffer_size=4 * 997, body=lambda: rl.layers.Dense(7))
-    driver, state = trainer._driver, trainer._standing.state
-    text = driver.loop.alone.lower(state, *driver.arguments(1, 1)).compile().as_text()
+    driver, state = trainer._driver, trainer._state
+    text = driver.epochs.lower(state, np.ones(2, np.int32)).compile().as_text()
     n_slots = state.buffer.n_slots
     assert set(re.findall(rf"\[(\d+),{n_slots}\b", text)) <= {"1", "2"}
     assert f"[2,{n_slots}" in text
@@ -160,10 +161,15 @@ def test_a_signal_to_one_host_has_both_save_and_end(start_hosts, tmp_path):
     assert summary(tmp_path / "run")["status"] == "interrupted"
 
 
-@pytest.mark.slow
-def test_hosts_refuse_several_seeds(start_hosts, tmp_path, capfd):
-    assert statuses(start_hosts("run", "--n_seeds=3")) == [1, 1]
-    assert "Several hosts share one run" in capfd.readouterr().err
+def test_hosts_each_train_a_share_of_the_seeds(start_hosts, tmp_path, stacking):
+    (tmp_path / "run.gin").write_text(samples.TOY)
+    assert statuses(start_hosts("run", "--n_seeds=5")) == [0, 0]
+    commands = [summary(tmp_path / f"run/seed_{k}")["command"] for k in range(5)]
+    assert [command.rpartition("--process_id=")[2] for command in commands] == list("01010")
+    samples.toy()
+    rl.workflows.train_seeds(tmp_path / "one_host", n_seeds=5)
+    for k in range(5):
+        samples.assert_same_to_rounding(*(tmp_path / x / f"seed_{k}" for x in ("run", "one_host")))
 
 
 @pytest.mark.slow

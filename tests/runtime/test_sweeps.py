@@ -1,6 +1,8 @@
-"""Sweeps, and the merging of programs that lets their points share one."""
+"""Sweeps, whose numbers are arrays in the state, so that their points share one program."""
 
+import dataclasses
 import functools
+import typing
 from pathlib import Path
 
 import gin
@@ -11,63 +13,129 @@ import numpy as np
 import pytest
 
 import trax_rl_ext as rl
-from tests.scale.test_seeds import configure, programs_of_epochs, record
+from tests.runtime import samples
+from tests.runtime.samples import configure, in_both_kinds, programs_of_epochs, record, toy, weights
 from tests.trainers import catalog
-from tests.trainers.catalog import MAML, VPG, summary
+from tests.trainers.catalog import VPG, summary
 from tests.workflows.test_cli import SMALL
-from trax_rl_ext import cli, workflows
-from trax_rl_ext.engine import merging
+from trax_rl_ext import checks, cli, workflows
+from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers import PPOTrainer
 from trax_rl_ext.workflows import sweeps
 
-
-def everywhere(number):
-    """Returns a function that has the number in every kind of nested program."""
-
-    def function(x):
-        def step(total, item):
-            return jax.nn.relu(total * number + item), jax.jit(lambda y: y - number)(total)
-
-        total, history = jax.lax.scan(step, x, np.float32([number, 1, 2]), reverse=True)
-        total = jax.lax.while_loop(lambda y: y < 9 * number, lambda y: y + x * number, total)
-        return history, jax.lax.cond(x > 1, lambda: total / number, lambda: total - 2 * number)
-
-    return function
+traces = []
 
 
-def test_a_merged_program_computes_what_each_of_its_programs_does():
-    functions = [everywhere(number) for number in (0.5, 2.0, 3.5)]
-    programs = [jax.make_jaxpr(function)(np.float32(1)) for function in functions]
-    assert len({merging.outline(program) for program in programs}) == 1
-    merged = jax.jit(jax.vmap(lambda i, x: merging.run_merged(programs, i, x), (0, None)))
-    for x in np.float32([0.25, 4]):
-        for index, function in enumerate(functions):
-            for ours, theirs in zip(merged(jnp.arange(3), x), function(x), strict=True):
-                np.testing.assert_allclose(ours[index], theirs, rtol=1e-6)
+@gin.configurable
+def Counted(factor=1.0):
+    """A term that notes each time that it is traced."""
+    return tl.Fn("Counted", lambda entropy: traces.append(0) or factor * entropy)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda n, x: x**n,
-        lambda n, x: jnp.ones(n).sum() * x,
-        lambda n, x: x + 1 if n == 2 else x - 1,
-        lambda n, x: x - x * x if n == 2 else x * x - x,
-        lambda n, x: jax.checkpoint(lambda y: y * n)(x),
-    ],
-    ids=["parameter", "shape", "branch", "wiring", "closed program"],
-)
-def test_programs_that_differ_in_more_than_open_numbers_have_other_outlines(function):
-    programs = [jax.make_jaxpr(lambda x, n=n: function(n, x))(1.0) for n in (2, 3, 3)]
-    first, second, third = map(merging.outline, programs)
-    assert first != second == third
+@gin.configurable
+class OwnTrainer(VPG):
+    @property
+    def policy_loss_given_log_probs(self):
+        return tl.Serial(rl.losses.A2CLoss(), tl.Scale(2.0))
 
 
-def weights(folder):
-    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(rl.load_policy(folder).weights)])
+@in_both_kinds
+@pytest.mark.parametrize("trainer", ["PolicyGradientTrainer", "OwnTrainer"])
+def test_a_hundred_learning_rates_are_traced_once_as_a_single_run_is(trainer, caplog):
+    config = samples.TOY + "PolicyGradientTrainer.extra_losses = {'policy/counted': @Counted}"
+    gin.parse_config(config.replace("PolicyGradientTrainer", trainer))
+    traces.clear()
+    workflows.train_seeds(None)
+    of_one_run = len(traces)
+    traces.clear()
+    rates = [(k + 1) / 1000 for k in range(100)]
+    reports = []
+    gin.bind_parameter("train_rl.callback", reports.append)
+    with programs_of_epochs(caplog) as programs:
+        workflows.train_seeds(None, sweep=[f"Adam.learning_rate = {rates}"])
+    assert (len(traces), len(programs)) == (of_one_run, 1)
+    used = {report["training/policy/learning_rate"] for report in reports}
+    assert {round(rate, 6) for rate in used} == set(rates)
 
 
+NUMBERS = {
+    "a layer's own": ("Counted.factor", [0.5, -2]),
+    "an environment's": ("Signs.pay", [0.5, -3.0]),
+    "a coefficient that may be 0": ("PolicyGradientTrainer.entropy_coeff", [0, 1]),
+    "a macro": ("WEIGHT", [0.25, 3.0]),
+    "a schedule's scale": ("linear_decay.max_value", [0.1, 0.3]),
+    "one inside a value": (
+        "PolicyGradientTrainer.extra_losses",
+        [
+            "{'policy/a': (@Counted, %WEIGHT), 'policy/b': (@Counted, " + x + ")}"
+            for x in ("1", "-5")
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize(("key", "values"), NUMBERS.values(), ids=NUMBERS)
+def test_any_number_is_a_value_at_run_time(key, values, stacking, tmp_path, caplog):
+    terms = "PolicyGradientTrainer.extra_losses = {'policy/counted': (@Counted, %WEIGHT)}"
+    decay = ["linear_decay.max_value = 0.2", "linear_decay.n_steps = 9"]
+    toy(terms, "WEIGHT = 0.5", "PolicyGradientTrainer.lr_schedule = @linear_decay", *decay)
+    sweep = [f"{key} = [{', '.join(map(str, values))}]"]
+    with programs_of_epochs(caplog) as programs:
+        first, last = (
+            Path(x["output_dir"]) for x in workflows.train_seeds(tmp_path / "all", sweep=sweep)
+        )
+    assert len(programs) == 1
+    assert not np.allclose(weights(first), weights(last), atol=1e-3)
+    gin.parse_config(f"{key} = {values[-1]}")
+    workflows.train_seeds(tmp_path / "alone")
+    samples.assert_same_to_rounding(last, tmp_path / "alone")
+
+
+@gin.configurable
+def Branching(factor=1.0):
+    return tl.Fn("Branching", lambda entropy: entropy if factor > 0 else -entropy)
+
+
+def test_only_a_number_that_decides_a_branch_splits_the_sweep(tmp_path, caplog):
+    toy("PolicyGradientTrainer.extra_losses = {'policy/term': @Branching}")
+    sweep = [
+        "Branching.factor = [1.0, -1.0]",
+        "RLTask.gamma = [0.5, 0.9]",
+        "train_rl.n_epochs = [1, 2]",
+    ]
+    with caplog.at_level("INFO", "trax_rl_ext"), programs_of_epochs(caplog) as programs:
+        results = workflows.train_seeds(tmp_path, sweep=sweep)
+    assert len(programs) == 2
+    assert caplog.text.count("is compiled apart") == 1
+    assert "Each value of Branching.factor is compiled apart" in caplog.text
+    signs = [np.sign(record(Path(x["output_dir"]))[-1]["metrics/term"]) for x in results]
+    assert signs == [1] * 4 + [-1] * 4
+    assert [x["n_epochs"] for x in results] == [1, 2] * 4
+
+
+def fractional_settings(cls):
+    kinds = {checks.Real, checks.Positive, checks.NonNegative, checks.Fraction}
+    fields = (x for x in dataclasses.fields(cls) if kinds & {x.type, *typing.get_args(x.type)})
+    return {field.name for field in fields} - {"updates_per_step"}  # That counts steps.
+
+
+@pytest.mark.integration
+@catalog.for_each(catalog.TRAINERS)
+def test_every_fractional_setting_can_be_swept_in_one_program(cls):
+    configure(cls)
+    keys = [f"{cls.__name__}.{name}" for name in fractional_settings(cls)]
+    keys += ["RLTask.gamma", "Adam.learning_rate", "Adam.clip_grad_norm", "Adam.b1"]
+    keys += ["td_lambda.lambda_"] * (cls in catalog.WITH_CRITIC)
+    # Two points that differ in all of them, where a sweep would cross them.
+    choices = [sweeps.Choice(dict.fromkeys(keys, value)) for value in ("0.25", "0.5")]
+    with workflows.configs.variations() as vary:
+        made = workflows.points.points(choices, [None, None], range(1), vary)
+        (group,) = workflows.groups.grouped(list(made))
+    assert group.driver.signature.hyperparams.keys() == set(keys)
+
+
+@pytest.mark.integration
 @catalog.for_each(catalog.TRAINERS, quick=[PPOTrainer])
 def test_numbers_share_one_program_and_each_point_is_its_own_run(cls, tmp_path, caplog):
     configure(cls, n_epochs=3)
@@ -75,7 +143,7 @@ def test_numbers_share_one_program_and_each_point_is_its_own_run(cls, tmp_path, 
     sweep = ["RLTask.gamma = [0.5, 0.9]", "Adam.learning_rate=[0.01, 0.03]"]
     with programs_of_epochs(caplog) as programs:
         workflows.train_seeds(tmp_path, sweep=sweep)
-    assert len(programs) == (4 if cls is MAML else 1)
+    assert len(programs) == 1
     assert gin.query_parameter("Adam.learning_rate") == 0.02
     assert len({summary(folder)["weights_sha256"] for folder in tmp_path.iterdir()}) == 4
     point = tmp_path / "Adam.learning_rate=0.01,RLTask.gamma=0.9"

@@ -1,4 +1,4 @@
-"""What sweeps and exports must know of the parameters of JAX's primitives."""
+"""What exports must know of the parameters of JAX's primitives."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,0 +1,211 @@
+"""`Stack`: a population that is one `TrainState`, with a first axis of runs.
+
+That is the way to fill an accelerator. The state is made on the devices and stays there. Each
+device takes an equal share of the runs, and never waits for another.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext import shapes
+from trax_rl_ext.engine import Driver, HostDriver, Placement, TrainState, epoch_loop
+from trax_rl_ext.engine.compiling import jit_in_place
+from trax_rl_ext.engine.lockstep import Lockstep, stacked
+from trax_rl_ext.runtime import threads
+from trax_rl_ext.runtime.population import Limits, Start, weights_only
+from trax_rl_ext.runtime.run import Evaluation, Score
+from trax_rl_ext.runtime.run_progress import Counts
+from trax_rl_ext.runtime.surveys import Survey
+from trax_rl_ext.shapes import Array, Tree
+
+_MOST_ROWS_FETCHED_ONE_BY_ONE = 8
+
+
+def can_stack(driver: Driver) -> bool:
+    """Whether a driver's runs can share their calls. Those that read a dataset cannot."""
+    return driver.epoch is not None or isinstance(driver, HostDriver)
+
+
+class StackPrograms:
+    """The programs of stacks of `width` runs, which must be a multiple of the devices."""
+
+    def __init__(
+        self, driver: Driver, evaluation: Evaluation | None, placement: Placement, width: int
+    ) -> None:
+        self.driver, self.evaluation, self.placement = driver, evaluation, placement
+        self.width = width
+        self.signature: TrainState = self.rows_like(driver.signature)
+        each = self._for_each_run
+        arguments = self.rows_like((np.uint32(0), driver.signature.hyperparams))
+        with jax.disable_jit(False):
+            self.init = threads.compile_meanwhile(each(driver.init).trace(*arguments))
+        self.survey = each(functools.partial(Survey.of, xp=jnp))
+        self.play: Any = evaluation and each(evaluation.play)
+        if isinstance(driver, HostDriver):
+            self.learn = jit_in_place(placement.on_each_device(jax.vmap(driver.learn)))
+            self.orders, self.act = each(driver.orders), each(driver.learner.actor.act)
+        elif driver.epoch is not None:
+            epochs = epoch_loop.repeated(jax.vmap(driver.epoch))
+            self.epochs: Any = jit_in_place(placement.on_each_device(epochs))
+
+    def rows_like(self, one: Tree) -> Tree:
+        """Returns the signature of a stack of such trees."""
+
+        def stacked_like(x: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(
+                (self.width, *x.shape),
+                x.dtype,
+                sharding=self.placement.by_rows,
+                weak_type=getattr(x, "weak_type", False),
+            )
+
+        return jax.tree.map(stacked_like, one)
+
+    def peak_bytes(self) -> int | None:
+        """Returns what training needs on each device, if it is one program and XLA can tell."""
+        if self.driver.epoch is None or jax.config.values["jax_disable_jit"]:
+            return None
+        limits = self.rows_like(np.zeros(2, np.int32))
+        sizes = self.epochs.lower(self.signature, limits).compile().memory_analysis()
+        if sizes is None:
+            return None
+        new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new)
+
+    def _for_each_run(self, function: Callable[..., Any]) -> Any:
+        return jax.jit(self.placement.on_each_device(jax.vmap(function)))
+
+
+class Stack:
+    """A `Population`. Rows that no run needs, or needs any more, are computed and ignored."""
+
+    def __init__(self, programs: StackPrograms, starts: Sequence[Start]) -> None:
+        self.driver, self.placement = programs.driver, programs.placement
+        self.can_evaluate = programs.evaluation is not None
+        self._programs = programs
+        self._starts = list(starts)
+        self._held: dict[int, TrainState] = {}
+        """The last states of runs whose environments have raised."""
+        self._lockstep: Lockstep | None = None
+
+    @functools.cached_property
+    def state(self) -> TrainState:
+        """The states of all runs."""
+        starts = self._starts
+        inputs = [(np.uint32(x.seed), self.driver.as_arrays(x.hyperparams)) for x in starts]
+        state = self._programs.init.result()(*self._put(dict(enumerate(inputs))))
+        if any(start.restored or start.adjust for start in starts):
+            new = _rows(jax.device_get(state), range(len(starts)))
+            del state  # The devices may have no room for two.
+            state = self._put(dict(enumerate(map(_begun, starts, new))))
+        self._starts = [Start(x.seed, x.hyperparams) for x in starts]  # Lets go of the host's copy.
+        return state
+
+    def compile(self, evaluates: bool) -> None:
+        programs = self._programs
+        if evaluates and programs.evaluation and not jax.config.values["jax_disable_jit"]:
+            starts = programs.rows_like(programs.evaluation.starts(0))
+            threads.compile_meanwhile(programs.play.trace(weights_only(programs.signature), starts))
+
+    def advance(self, limits: Mapping[int, Limits]) -> dict[int, Counts | Exception]:
+        errors: dict[int, Exception] = {}
+        try:
+            if isinstance(self.driver, HostDriver):
+                n_taken, errors = self._advance_on_host(self.driver, list(limits))
+            else:
+                rows = [limits.get(index, (0, 0)) for index in range(self._programs.width)]
+                on_devices = self.placement.put_rows(epoch_loop.as_limits(rows))
+                self.state, n_taken = self._programs.epochs(self.state, on_devices)
+            counts = jax.device_get(Counts.of(self.state, n_taken))
+        except Exception as error:
+            return dict.fromkeys(limits, error)
+        return dict(zip(limits, _rows(counts, list(limits)), strict=True)) | errors
+
+    def survey(self, indices: Sequence[int]) -> list[Survey]:
+        surveys = jax.device_get(self._programs.survey(self.state._replace(envs=(), buffer=())))
+        rows = zip(indices, _rows(surveys, indices), strict=True)
+        return [Survey.of(self._held[i], np) if i in self._held else row for i, row in rows]
+
+    def clear_totals(self, indices: Sequence[int]) -> None:
+        is_cleared = self.placement.put_rows(np.isin(range(self._programs.width), indices))
+        self.state = self.state._replace(totals=_cleared(self.state.totals, is_cleared))
+
+    def evaluate(self, indices: Sequence[int]) -> list[Score]:
+        evaluation = self._programs.evaluation
+        assert evaluation is not None
+        played = self._programs.play(weights_only(self.state), self._evaluation_starts)
+        return list(map(evaluation.score, _rows(jax.device_get(played), indices)))
+
+    def is_intact(self, index: int) -> bool:
+        return "state" in vars(self) and not self.state.epoch.is_deleted()
+
+    def learned(self, index: int) -> TrainState:
+        row = _row(weights_only(self.state), jax.device_put(index))
+        return jax.device_put(row, self.placement.devices[0])
+
+    def fetch(self, indices: Sequence[int], whole: bool) -> list[TrainState]:
+        state = self.state if whole else weights_only(self.state)
+        if len(indices) > _MOST_ROWS_FETCHED_ONE_BY_ONE:
+            rows = _rows(jax.device_get(state), indices)
+        else:
+            rows = [jax.device_get(_row(state, jax.device_put(index))) for index in indices]
+        return [self._held.get(index, row) for index, row in zip(indices, rows, strict=True)]
+
+    def close(self) -> None:
+        if self._lockstep is not None:
+            self._lockstep.close()
+
+    @functools.cached_property
+    def _evaluation_starts(self) -> Tree:
+        assert self._programs.evaluation is not None
+        of_seed = functools.cache(self._programs.evaluation.starts)
+        return self._put({index: of_seed(x.seed) for index, x in enumerate(self._starts)})
+
+    def _advance_on_host(
+        self, driver: HostDriver, indices: list[int]
+    ) -> tuple[Array, dict[int, Exception]]:
+        programs, variables = self._programs, self.state.variables
+        if self._lockstep is None:
+            self._lockstep = Lockstep(
+                driver, map if driver.steps_in_python else threads.threaded_map()
+            )
+        keys, is_random = programs.orders(self.state._replace(envs=(), buffer=()))
+
+        def act(situations: Mapping[int, Tree]) -> Any:
+            return jax.device_get(programs.act(variables, *self._put(situations), is_random))
+
+        keys = jax.device_get(keys)
+        new, errors = self._lockstep.collect({index: keys[index] for index in indices}, act)
+        self._held |= zip(errors, self.fetch(list(errors), whole=True), strict=True)
+        if not new:
+            return self.state.epoch, errors
+        self.state, n_taken = programs.learn(self.state, self._put(new))
+        return n_taken, errors
+
+    def _put(self, rows: Mapping[int, Tree]) -> Tree:
+        return self.placement.put_rows(stacked(rows, self._programs.width))
+
+
+def _begun(start: Start, new: TrainState) -> TrainState:
+    if start.restored is not None:
+        return start.restored._replace(hyperparams=new.hyperparams)
+    return start.adjust(new) if start.adjust else new
+
+
+def _rows(stack: Tree, indices: Sequence[int]) -> list[Any]:
+    """Takes a stack on the host apart, into views."""
+    arrays, layout = jax.tree.flatten(stack)
+    return [jax.tree.unflatten(layout, [x[index, ...] for x in arrays]) for index in indices]
+
+
+_row = jax.jit(shapes.index)
+
+
+@jax.jit
+def _cleared(totals: Tree, is_cleared: Array) -> Tree:
+    return jax.tree.map(lambda total: jnp.where(is_cleared[:, None], 0, total), totals)

@@ -1,0 +1,168 @@
+"""Finds the points of a sweep that differ only in numbers, and gives them one program.
+
+The trainer is made once more, with those numbers bound in gin as traced arrays. That serves any
+setting and any layer of the user's. A number that decides a shape or a branch fails there, and its
+values then get a program each.
+"""
+
+import contextlib
+import logging
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gin
+import jax
+
+from trax_rl_ext import engine
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.records.config_text import is_shipped
+from trax_rl_ext.runtime import parts
+from trax_rl_ext.runtime.population import weights_only
+from trax_rl_ext.runtime.run import Evaluation
+from trax_rl_ext.trainers import Trainer
+from trax_rl_ext.workflows import strictness
+from trax_rl_ext.workflows.points import Point, forget_traces, in_gin, make_member
+
+_SEED = "seed"
+
+_logger = logging.getLogger(__name__)
+
+
+class Member(NamedTuple):
+    """A point, and the numbers in which it may differ from others of its group."""
+
+    point: Point
+    numbers: dict[str, float]
+    """By the key in gin, which for one inside a list or a dictionary has `#` and its place."""
+
+
+class Group(NamedTuple):
+    """Points that share their programs."""
+
+    members: list[Member]
+    driver: engine.Driver
+    evaluation: Evaluation | None
+
+
+def grouped(points: Sequence[Point]) -> list[Group]:
+    """Returns the fewest groups. Each is traced, which checks its layers."""
+    fractional = {
+        key
+        for point in points
+        for key, value in point.bound.items()
+        # This package's settings refuse a traced number where they need a whole one.
+        if is_shipped(key) or any(isinstance(leaf, float) for leaf in jax.tree.leaves(value))
+    }
+    alike: dict[Hashable, list[Member]] = {}
+    for point in points:
+        outline, numbers = _take_apart(point, fractional)
+        alike.setdefault(outline, []).append(Member(point, numbers))
+    return [group for members in alike.values() for group in _share(members)]
+
+
+def _take_apart(point: Point, fractional: set[str]) -> tuple[Hashable, dict[str, float]]:
+    """Returns all that is not such a number, and the numbers."""
+    outline: list[Any] = []
+    numbers: dict[str, float] = {_SEED: point.runs[0][0]}
+    for key, value in point.bound.items():
+        leaves, layout = jax.tree.flatten(value)
+        outline.append(layout)
+        for name, leaf in zip(_names(key, len(leaves)), leaves, strict=True):
+            if type(leaf) in (int, float) and key in fractional - point.read_later:
+                numbers[name], leaf = float(leaf), None
+            outline.append(repr(leaf))
+    return tuple(outline), numbers
+
+
+def _share(members: list[Member]) -> list[Group]:
+    first = members[0]
+    first.point.configure()
+    forget_traces(list(first.point.bound))
+    names = [
+        name for name, x in first.numbers.items() if any(m.numbers[name] != x for m in members)
+    ]
+    if not names:
+        trainer = first.point.trainer
+        trainer._check()
+        is_stacked = parts.stacks_runs(trainer._driver, sum(len(x.point.runs) for x in members))
+        return [Group(_keeping(members, []), trainer._driver, trainer._evaluation(is_stacked))]
+    if first.point.trainer._driver.epoch is None:  # Its time goes into the host's work.
+        return _split(members, names[0])
+    first.point.trainer._refuse_too_much()
+    if isinstance(outcome := _attempt(members, names), Group):
+        return [outcome]
+    alone = ((name, _attempt(members, [name])) for name in names[:-1])
+    culprit, reason = next((x for x in alone if not isinstance(x[1], Group)), (names[-1], outcome))
+    groups = _split(members, culprit)
+    _logger.info("Each value of %s is compiled apart, since it is not only computed with.", culprit)
+    _logger.debug("As an array, it gave: %s", reason)
+    return groups
+
+
+def _split(members: list[Member], name: str) -> list[Group]:
+    by_value: dict[float, list[Member]] = {}
+    for member in members:
+        by_value.setdefault(member.numbers[name], []).append(member)
+    return [group for share in by_value.values() for group in _share(share)]
+
+
+def _attempt(members: list[Member], names: Sequence[str]) -> Group | Exception:
+    """Traces the programs with these numbers as arrays."""
+    members = _keeping(members, names)
+    point, example = members[0]
+
+    def use(numbers: Mapping[str, Any], function: Callable[[Trainer], Any]) -> Any:
+        with _made_with(point, numbers) as trainer:
+            return function(trainer)
+
+    driver = engine.SweptDriver(
+        point.trainer._driver, lambda numbers, f: use(numbers, lambda x: f(x._driver)), example
+    )
+    evaluation = point.trainer._evaluation(is_batched=True)
+    try:
+        programs = [driver.traced_init, driver.epoch.trace(driver.signature)]
+        if evaluation is not None:
+
+            @jax.jit
+            def play(state: engine.TrainState, starts: Any) -> Any:
+                return use(state.hyperparams, lambda x: x._evaluation(True).play(state, starts))  # type: ignore[union-attr]
+
+            evaluation = evaluation._replace(play=play)
+            programs.append(play.trace(weights_only(driver.signature), evaluation.starts(0)))
+        if any(len(x.jaxpr.in_avals) > x.in_tree.num_leaves for x in programs):
+            raise UsageError("A cache has brought a traced number from one trace into another.")
+    except Exception as error:  # A true mistake shows again once the numbers are plain.
+        forget_traces(list(point.bound))
+        return error
+    return Group(members, driver, evaluation)
+
+
+@contextlib.contextmanager
+def _made_with(point: Point, numbers: Mapping[str, Any]) -> Iterator[Trainer]:
+    """Yields the point's trainer with other numbers, which stay bound while it is traced."""
+    keys = [key for key in point.bound if any(x.partition("#")[0] == key for x in numbers)]
+    point.configure()
+    try:
+        for key in keys:
+            leaves, layout = jax.tree.flatten(point.bound[key])
+            replaced = map(numbers.get, _names(key, len(leaves)), leaves)
+            gin.bind_parameter(in_gin(key), jax.tree.unflatten(layout, replaced))
+        with jax.ensure_compile_time_eval():  # What follows from no such number stays plain.
+            trainer = make_member(numbers.get(_SEED, point.runs[0][0]))
+        gin.config._OPERATIVE_CONFIG.clear()
+        yield trainer
+        if any(map(strictness.is_supplied, keys)):
+            raise UsageError("It is read again later, perhaps by a function that is traced once.")
+    finally:
+        gin.config._SINGLETONS.clear()
+        gin.config._OPERATIVE_CONFIG.clear()
+        for key in keys:
+            gin.bind_parameter(in_gin(key), point.bound[key])
+
+
+def _names(key: str, n_leaves: int) -> list[str]:
+    return [key] if n_leaves == 1 else [f"{key}#{place}" for place in range(n_leaves)]
+
+
+def _keeping(members: Iterable[Member], names: Sequence[str]) -> list[Member]:
+    return [Member(point, {name: numbers[name] for name in names}) for point, numbers in members]
