@@ -118,6 +118,11 @@ def when(flag: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     return jax.lax.fori_loop(0, flag.astype(int), lambda _, tree: change(tree), tree)
 
 
+def is_key(array: Any) -> bool:
+    """Whether this is an array from `jax.random.key`, or its signature."""
+    return not isinstance(getattr(array, "dtype", None), np.dtype | None)
+
+
 def _is_key(dtype: Any) -> bool:
     """Whether this is the dtype of `jax.random.key`, which NumPy does not know."""
     return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)

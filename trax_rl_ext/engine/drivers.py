@@ -47,7 +47,8 @@ class Driver(abc.ABC):
     @functools.cached_property
     def traced_init(self) -> Any:
         """`init` as a program. Tracing it checks every layer."""
-        return self.init.trace(np.uint32(0), self.as_arrays(self._example_hyperparams))
+        seed = jax.ShapeDtypeStruct((), np.uint32, sharding=self.placement.copied)
+        return self.init.trace(seed, self.as_arrays(self._example_hyperparams))
 
     @functools.cached_property
     def signature(self) -> TrainState:

@@ -70,8 +70,7 @@ def stacked(rows: Mapping[int, Tree], n_rows: int) -> Tree:
     """Returns trees on the host as one with a first axis. Missing rows are copies of another."""
 
     def stack(*arrays: Any) -> Any:
-        is_key = jax.dtypes.issubdtype(arrays[0].dtype, jax.dtypes.prng_key)
-        return (jnp if is_key else np).stack(arrays)
+        return (jnp if shapes.is_key(arrays[0]) else np).stack(arrays)
 
     filler = next(iter(rows.values()))
     return jax.tree.map(stack, *(rows.get(index, filler) for index in range(n_rows)))

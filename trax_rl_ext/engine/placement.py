@@ -14,6 +14,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from trax_rl_ext import shapes
 from trax_rl_ext.engine.learning import Learner
 from trax_rl_ext.engine.objective import Batch
 from trax_rl_ext.engine.state import TrainState
@@ -45,6 +46,11 @@ class Placement:
     def first_local_device(self) -> Any:
         """Where `local` arrays lie."""
         return next(x for x in self.devices if x.process_index == jax.process_index())
+
+    @property
+    def copied(self) -> jax.sharding.Sharding:
+        """The layout in which each device has all of an array."""
+        return self._sharding()
 
     @property
     def by_rows(self) -> jax.sharding.Sharding:
@@ -128,6 +134,13 @@ class Placement:
         if self.n_hosts == 1:
             return state
         return multihost_utils.process_allgather(state, tiled=True)
+
+    def to_host(self, tree: Tree) -> Tree:
+        """Returns arrays that this host can read as NumPy's. On a CPU those are views."""
+        if self.devices[0].platform != "cpu":
+            return jax.device_get(tree)
+        # Ten times as quick, which counts with thousands of runs. NumPy has no type for keys.
+        return jax.tree.map(lambda x: x if shapes.is_key(x) else np.asarray(x), tree)
 
     def poll(self, numbers: Sequence[int]) -> np.ndarray:
         """Returns every host's numbers, [hosts, numbers], so that all can decide alike."""

@@ -70,14 +70,10 @@ def _names(layout: Any) -> list[str]:
     return [jax.tree_util.keystr(path, simple=True, separator=":") for path, _ in leaves]
 
 
-def _is_key(leaf: Any) -> bool:
-    return not isinstance(getattr(leaf, "dtype", None), np.dtype | None)
-
-
 def _plain(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    return jax.random.key_data(leaf) if shapes.is_key(leaf) else leaf
 
 
 def _like(wanted: Any, stored: Any) -> Any:
-    is_key = _is_key(wanted) and stored.dtype == np.uint32
+    is_key = shapes.is_key(wanted) and stored.dtype == np.uint32
     return jax.random.wrap_key_data(stored, dtype=wanted.dtype) if is_key else stored

@@ -1,9 +1,11 @@
 """Turns JAX's persistent cache of compiled programs on, unless the user has decided about it."""
 
+import contextlib
 import functools
 import os
 from pathlib import Path
 
+import filelock
 import jax
 import platformdirs
 
@@ -30,4 +32,15 @@ def enable() -> None:
     for name, value in defaults.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+    if jax.config.values["jax_compilation_cache_max_size"] != -1:
+        _remove_half_written(folder)
     compilation_cache.reset_cache()  # JAX looks for a cache only as it first compiles.
+
+
+def _remove_half_written(folder: Path) -> None:
+    """JAX writes an entry in place, and then its time. One without that would spoil all writes."""
+    with contextlib.suppress(OSError), filelock.FileLock(folder / ".lockfile", timeout=1):
+        names = set(os.listdir(folder))
+        for name in names:
+            if name.endswith("-cache") and name.replace("-cache", "-atime") not in names:
+                (folder / name).unlink()

@@ -57,6 +57,10 @@ class _Loop:
         self._check_hosts_agree()
         self.active = {i: run for i, run in enumerate(runs) if not plans[i].is_met(run.progress)}
         _say_where_they_stand(runs, self.active.keys())
+        if self.active:
+            scored = (i for i, run in self.active.items() if run.score is not None)
+            population.compile(any(runs[i].checkpointer or plans[i].eval_every for i in scored))
+        # Only now, so that the writing shares Python with no tracing.
         for index, run in enumerate(runs):
             if index in self.active:
                 # A score describes the weights that training is about to change.
@@ -65,9 +69,6 @@ class _Loop:
                 recorder.begin(index, plans[index])
             elif run.progress.n_epochs:
                 recorder.mark_finished(index)
-        if self.active:
-            scored = (i for i, run in self.active.items() if run.score is not None)
-            population.compile(any(runs[i].checkpointer or plans[i].eval_every for i in scored))
         self._last_save = time.monotonic()
 
     def advance(self) -> tuple[list[int], list[int]]:

@@ -18,7 +18,7 @@ from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.runtime.run_progress import Counts
-from trax_rl_ext.runtime.surveys import Survey
+from trax_rl_ext.runtime.surveys import Survey, cleared
 
 _survey_on_device = jax.jit(functools.partial(Survey.of, xp=jnp))
 
@@ -83,7 +83,8 @@ class SeparateRuns:
         # Read only now, so that a run can collect on the host while the one before it learns.
         outcomes = dict(zip(limits, self._map(advance_one, limits), strict=True))
         return {
-            i: x if isinstance(x, Exception) else jax.device_get(x) for i, x in outcomes.items()
+            i: x if isinstance(x, Exception) else self.placement.to_host(x)
+            for i, x in outcomes.items()
         }
 
     def survey(self, indices: Sequence[int]) -> list[Survey]:
@@ -93,10 +94,9 @@ class SeparateRuns:
         return jax.device_get(list(map(_survey_on_device, states)))
 
     def clear_totals(self, indices: Sequence[int]) -> None:
-        zeros = {tag: np.zeros(x.shape, x.dtype) for tag, x in self.driver.signature.totals.items()}
         for index in indices:
-            totals = self._drivers[index].placement.put_copies(zeros)
-            self.states[index] = self.state(index)._replace(totals=totals)
+            state = self.state(index)
+            self.states[index] = state._replace(totals=cleared(state.totals, np.True_))
 
     def evaluate(self, indices: Sequence[int]) -> list[Score]:
         evaluation, home = self._programs.evaluation, self._programs.home
@@ -105,7 +105,7 @@ class SeparateRuns:
 
         def play_one(index: int, starts: Any) -> Any:
             state, is_home = self.learned(index), self._drivers[index].placement == home
-            return jax.device_get(play(state if is_home else home.put(state), starts))
+            return home.to_host(play(state if is_home else home.put(state), starts))
 
         starts = (evaluation.starts(self._starts[index].seed) for index in indices)
         return list(map(evaluation.score, self._map(play_one, indices, starts)))
@@ -122,7 +122,7 @@ class SeparateRuns:
             placement = self._drivers[index].placement
             return placement.gather(self.state(index)) if whole else self.learned(index)
 
-        return jax.device_get(list(map(pick, indices)))
+        return self.placement.to_host(list(map(pick, indices)))
 
     def close(self) -> None:
         for driver in self._drivers:
@@ -131,12 +131,17 @@ class SeparateRuns:
     def state(self, index: int) -> TrainState:
         """Returns a run's whole state, on its devices."""
         if index not in self.states:
-            (seed, numbers, state, adjust), driver = self._starts[index], self._drivers[index]
-            hyperparams = driver.as_arrays(numbers)
-            if state is None:
+            seed, numbers, restored, adjust = self._starts[index]
+            hyperparams, placement = Driver.as_arrays(numbers), self._drivers[index].placement
+            if restored is not None:
+                state = placement.put(restored._replace(hyperparams=hyperparams))
+            else:
                 state = self._programs.init.result()(np.uint32(seed), hyperparams)
-                state = adjust(driver.placement.gather(state)) if adjust else state
-            self.states[index] = driver.placement.put(state._replace(hyperparams=hyperparams))
+                if adjust is not None:
+                    state = placement.put(adjust(placement.gather(state)))
+                elif placement != self.placement or len(placement.devices) > 1:
+                    state = placement.put(state)
+            self.states[index] = state
             self._starts[index] = Start(seed, numbers)  # Lets go of the copy on the host.
         return self.states[index]
 

@@ -20,7 +20,7 @@ from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.runtime.run_progress import Counts
-from trax_rl_ext.runtime.surveys import Survey
+from trax_rl_ext.runtime.surveys import Survey, cleared
 from trax_rl_ext.shapes import Array, Tree
 
 _MOST_ROWS_FETCHED_ONE_BY_ONE = 8
@@ -133,7 +133,7 @@ class Stack:
 
     def clear_totals(self, indices: Sequence[int]) -> None:
         is_cleared = self.placement.put_rows(np.isin(range(self._programs.width), indices))
-        self.state = self.state._replace(totals=_cleared(self.state.totals, is_cleared))
+        self.state = self.state._replace(totals=cleared(self.state.totals, is_cleared))
 
     def evaluate(self, indices: Sequence[int]) -> list[Score]:
         evaluation = self._programs.evaluation
@@ -204,8 +204,3 @@ def _rows(stack: Tree, indices: Sequence[int]) -> list[Any]:
 
 
 _row = jax.jit(shapes.index)
-
-
-@jax.jit
-def _cleared(totals: Tree, is_cleared: Array) -> Tree:
-    return jax.tree.map(lambda total: jnp.where(is_cleared[:, None], 0, total), totals)

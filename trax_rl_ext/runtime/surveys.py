@@ -4,9 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.engine import TrainState, non_finite
+from trax_rl_ext.engine.state import Totals
 from trax_rl_ext.records.arrays import named_arrays
 from trax_rl_ext.shapes import Tree
 
@@ -50,6 +52,12 @@ class Survey(NamedTuple):
             if not math.isfinite(means.get(tag, 0)):
                 raise non_finite.in_learning(f"After the last step, {tag}")
         return means
+
+
+@jax.jit
+def cleared(totals: Totals, is_cleared: Any) -> Totals:
+    """Returns the sums of a run, or of a stack of runs, with zeros where that is asked for."""
+    return {tag: jnp.where(is_cleared[..., None], 0, total) for tag, total in totals.items()}
 
 
 def _learned(state: TrainState) -> dict[str, Tree]:

@@ -118,10 +118,11 @@ class Trainer(abc.ABC):
 
     def _check(self) -> None:
         """Raises `UsageError` if a run would not fit in memory, or a layer fails."""
-        self._refuse_too_much()
+        self._check_sizes()
         self._driver.signature  # noqa: B018
 
-    def _refuse_too_much(self) -> None:
+    def _check_sizes(self) -> None:
+        self._binder.check()
         n_devices = len(self._driver.placement.devices)
         refuse_too_much(type(self).__name__, self._memory_needs, n_devices)
 

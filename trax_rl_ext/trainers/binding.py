@@ -1,6 +1,6 @@
 """`Binder`: puts a trainer's models behind their encoders, and checks what they give."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -17,7 +17,8 @@ from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.models.atari import ScalePixels
 from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
 from trax_rl_ext.policy import NETWORK_NAME
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.runtime import members
+from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers.q_critics import NoActions, QCritic
 
 
@@ -35,13 +36,24 @@ class Binder:
         horizon: int | None = None,
     ) -> None:
         self.paths = tl.Paths()
-        self.has_memory = False
-        """Whether any network so far keeps something from step to step."""
         self._task = task
         self._normalizes = normalize_observations
         self._scales_pixels = scale_pixels
         self._horizon = horizon
         self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
+        self._has_memory = False
+        self._unchecked: list[Callable[[], None]] = []
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether any network so far keeps something from step to step."""
+        self.check()
+        return self._has_memory
+
+    def check(self) -> None:
+        """Traces the networks that have not been, which most members of a population can skip."""
+        while self._unchecked:
+            self._unchecked.pop(0)()
 
     def network(
         self,
@@ -53,7 +65,7 @@ class Binder:
     ) -> tl.Network:
         """Binds a model, and layers on `top`, which give an output [B, T, width] for each width."""
         network = tl.Network(tl.Serial(self._encoder(model), model, top), name, self.paths)
-        self._check(setting, network, widths)
+        self._add(setting, network, widths)
         return network
 
     def policy(
@@ -85,7 +97,7 @@ class Binder:
         network = tl.Network(layer, name, self.paths)
         alone = tl.Serial(NoActions(spaces.action_shape(space)), layer)
         observer = tl.Network(alone, f"{name}_observer", self.paths)
-        self._check("value_model", observer, (1,))
+        self._add("value_model", observer, (1,))
         if self.has_memory:
             self._refuse_memory_of_actions(network)
         return QCritic(network, observer, scale)
@@ -99,12 +111,20 @@ class Binder:
             )
         return self._encoders[keep_integers, scales]
 
-    def _try(self, network: tl.Network, *more: Array) -> tuple[Any, Any]:
-        """Returns a new network's (outputs, memory) on zeros, for B = 3 and T = 2."""
-        inputs = from_stack((spaces.blank_observations(self._task.observed_space, 3, 2), *more))
-        steps = tl.Steps(jnp.ones((3, 2), bool), jnp.ones((3, 2), bool))
-        result = network.init(tl.Variables({}, {}, {}), inputs, jax.random.PRNGKey(0), steps)
-        return result.outputs, result.variables.memory
+    def _add(self, setting: str, network: tl.Network, widths: Sequence[int]) -> None:
+        for layer in lookbacks(network.layer):
+            layer.horizon = self._horizon or layer.horizon
+        self._unchecked.append(lambda: self._check(setting, network, widths))
+        if not members.are_being_made():
+            self.check()
+
+    def _example(self) -> tuple[Tree, tl.Steps, Array]:
+        """Returns the signatures of (observations, steps, a key), for B = 3 and T = 2."""
+        one = spaces.observation_signature(self._task.observed_space)
+        observations = jax.tree.map(lambda x: jax.ShapeDtypeStruct((3, 2, *x.shape), x.dtype), one)
+        flags: Any = jax.ShapeDtypeStruct((3, 2), bool)
+        key: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        return observations, tl.Steps(flags, flags), key
 
     def _refuse_memory_of_actions(self, network: tl.Network) -> None:
         """Targets try new actions at all steps at once, which such a memory would take as past."""
@@ -112,9 +132,9 @@ class Binder:
             (1, 3, 2, *spaces.action_shape(self._task.action_space)), int
         )
         # With out_axes=None, vmap insists that the result does not depend on what is mapped.
-        memory = jax.vmap(lambda actions: self._try(network, actions)[1], out_axes=None)
+        memory = jax.vmap(lambda *inputs: _try(network, *inputs)[1], (None, 0), out_axes=None)
         try:
-            jax.eval_shape(memory, actions)
+            jax.eval_shape(memory, self._example(), actions)
         except ValueError as error:
             raise UsageError(
                 "In value_model, actions must enter after any layer with memory. Put that layer in "
@@ -122,13 +142,18 @@ class Binder:
             ) from error
 
     def _check(self, setting: str, network: tl.Network, widths: Sequence[int]) -> None:
-        for layer in lookbacks(network.layer):
-            layer.horizon = self._horizon or layer.horizon
-        given, memory = jax.eval_shape(lambda: self._try(network))
+        given, memory = jax.eval_shape(lambda example: _try(network, example), self._example())
         if [output.shape for output in as_stack(given)] != [(3, 2, width) for width in widths]:
             wanted = " and ".join(f"[B, T, {width}]" for width in widths)
             raise UsageError(
                 f"{setting} must map observations [B, T, ...] to {wanted}, but for B = 3 and "
                 f"T = 2 it gives {shapes.describe(given)}."
             )
-        self.has_memory |= bool(memory)
+        self._has_memory |= bool(memory)
+
+
+def _try(network: tl.Network, example: tuple[Tree, tl.Steps, Array], *more: Array) -> Any:
+    """Returns a new network's (outputs, memory)."""
+    observations, steps, key = example
+    result = network.init(tl.Variables({}, {}, {}), from_stack((observations, *more)), key, steps)
+    return result.outputs, result.variables.memory

@@ -88,7 +88,7 @@ def _share(members: list[Member]) -> list[Group]:
         return [Group(_keeping(members, []), trainer._driver, trainer._evaluation(is_stacked))]
     if first.point.trainer._driver.epoch is None:  # Its time goes into the host's work.
         return _split(members, names[0])
-    first.point.trainer._refuse_too_much()
+    first.point.trainer._check_sizes()
     if isinstance(outcome := _attempt(members, names), Group):
         return [outcome]
     alone = ((name, _attempt(members, [name])) for name in names[:-1])
