@@ -1,13 +1,17 @@
 """Measures speed, start-up and memory, alone or in turn with peers. Run nothing else meanwhile.
 
 python -m benchmarks.speed [--suite=cpu] [CASE...] [--n_rounds=3] [--peers=DIR --peer_envs=DIR]
+                           [--baseline=CHECKOUT]
 
-`--peers` holds bench_rejax.py and bench_sbx.py, and `--peer_envs` their virtual environments, rejax
-and sb. A script gets a workload and a seed, and its last line is JSON with `env_steps_per_s`.
+`--peers` holds bench_rejax.py, bench_sbx.py and bench_purejaxrl.py. `--peer_envs` holds their
+virtual environments, rejax and sb; without it they run in this one. The first two get a workload
+and a seed, and their last line is JSON with `env_steps_per_s`. The third gets a number of seeds,
+and prints `steps/s=X return=Y`. `--baseline` is another checkout of this project to take turns with.
 """
 
 import argparse
 import json
+import re
 import shutil
 import statistics
 import sys
@@ -16,107 +20,96 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from benchmarks import processes
+from benchmarks.cases import SUITES, Case
 
-_PEER_ENVS = {"rejax": "rejax", "sbx": "sb"}
-
-
-class Case(NamedTuple):
-    """A config from `gin_configs/bench`, and how it is run."""
-
-    workload: str
-    peer: str | None = None
-    n_seeds: int = 1
-    bindings: tuple[str, ...] = ()
-    is_cached: bool = False
-    """Whether it finds the programs of the case before it, or else an empty cache."""
-    is_saved: bool = True
-
-
-def _wider(n: int) -> tuple[str, ...]:
-    """Returns n times the environments, and so the epochs' size, the batches and the budget."""
-    sizes = {"RLTask.n_envs": 16, "train_rl.n_interactions": 102_400}
-    sizes |= {f"PPOTrainer.{name}_batch_size": 512 for name in ("policy", "value")}
-    sizes |= {"PPOTrainer.n_interactions_per_epoch": 2048}
-    return tuple(f"{key} = {n * size}" for key, size in sizes.items())
-
-
-SUITES = {
-    "cpu": {
-        "ppo": Case("ppo_cartpole", "rejax"),
-        "ppo_again": Case("ppo_cartpole", "rejax", is_cached=True),
-        "ppo_16_seeds": Case("ppo_cartpole", "rejax", n_seeds=16),
-        "dqn": Case("dqn_cartpole", "rejax"),
-        "sac": Case("sac_pendulum", "rejax"),
-        "cheetah": Case("ppo_halfcheetah", "sbx"),
-        "cheetah_envpool": Case("ppo_halfcheetah", "sbx", bindings=("RLTask.backend = 'envpool'",)),
-    },
-    "scaling": {
-        "ppo": Case("ppo_cartpole", bindings=_wider(1)),
-        "ppo_10x_envs": Case("ppo_cartpole", bindings=_wider(10)),
-        "ppo_10x_seeds": Case("ppo_cartpole", n_seeds=10, bindings=_wider(1)),
-        "dqn": Case("dqn_cartpole"),
-        "dqn_10x_buffer": Case("dqn_cartpole", bindings=("DQNTrainer.buffer_size = 500_000",)),
-    },
-    "gpu": {
-        "ppo": Case("ppo_cartpole_4_envs", is_saved=False),
-        "ppo_2048_seeds": Case("ppo_cartpole_4_envs", n_seeds=2048, is_saved=False),
-        "sac": Case("sac_pendulum"),
-        "dqn_tape": Case("dqn_tape"),
-    },
-}
+_CHECKOUT = Path(__file__).parent.parent
+_PEER_ENVS = {"rejax": "rejax", "purejaxrl": "rejax", "sbx": "sb"}
 _UNSAVED = """
-import json, sys, trax_rl_ext as rl
+import json, sys, gin, trax_rl_ext as rl
 config, seed, n_seeds, bindings = json.loads(sys.argv[1])
 rl.workflows.load_config([config], bindings)
-print(json.dumps(rl.workflows.train_seeds(None, seed, n_seeds)))
+last = {}
+gin.bind_parameter("train_rl.callback", lambda report: last.update({report["seed"]: report}))
+runs = rl.workflows.train_seeds(None, seed, n_seeds)
+print(json.dumps([run | last[run["seed"]] for run in runs]))
 """
 
 
 class Figures(NamedTuple):
-    """Of one process. The speed is the steady one, summed over the seeds."""
+    """Of one process. The speed is the steady one, summed over the runs."""
 
-    steps_per_second: float
+    steps_per_second: float | None
     seconds: float
     peak_megabytes: float
-    eval_return: float | None
+    mean_return: float | None
+    """Of the last training episodes. Rejax and SBX give that of an evaluation."""
     startup_seconds: float | None = None
 
 
-def measure_ours(case: Case, seed: int, cache: str) -> Figures:
+def measure_ours(case: Case, seed: int, checkout: Path, cache: str) -> Figures:
     """Runs the binary as a user would, with reports, an evaluation and a checkpoint."""
     config = f"bench/{case.workload}"
     flags = [f"--config_file={config}", f"--seed={seed}", f"--n_seeds={case.n_seeds}"]
     flags += ["--output_dir=run", *(f"--config={binding}" for binding in case.bindings)]
-    arguments = ["-m", "trax_rl_command", "train", *flags]
+    arguments = ["-m", "trax_rl_command", "train", *flags, *(f"--sweep={x}" for x in case.sweep)]
     if not case.is_saved:
         arguments = ["-c", _UNSAVED, json.dumps([config, seed, case.n_seeds, case.bindings])]
     if not case.is_cached:
         shutil.rmtree(cache, ignore_errors=True)
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"TRAX_RL_EXT_CACHE_DIR": cache}
+        variables = {"TRAX_RL_EXT_CACHE_DIR": cache, "PYTHONPATH": str(checkout.absolute())}
         costs = processes.run([sys.executable, *arguments], folder, variables)
-        saved = [json.loads(path.read_bytes()) for path in Path(folder).rglob("summary.json")]
+        saved = [_last_report(path.parent) for path in Path(folder).rglob("summary.json")]
     runs = saved or json.loads(costs.output)
+    speeds = [run["interactions_per_second"] for run in runs]
+    returns = [run["rl/avg_return"] for run in runs if "rl/avg_return" in run]
     return Figures(
-        sum(run["interactions_per_second"] for run in runs),
+        None if None in speeds else sum(speeds),
         *costs[1:],
-        statistics.fmean(run["eval_return"] for run in runs) if saved else None,
-        max(run["startup_seconds"] for run in runs),
+        statistics.fmean(returns) if returns else None,
+        min(run["startup_seconds"] for run in runs),
     )
 
 
-def measure_peer(case: Case, seed: int, scripts: Path, environments: Path) -> Figures:
+def _last_report(folder: Path) -> dict[str, Any]:
+    last_line = (folder / "metrics.jsonl").read_bytes().splitlines()[-1]
+    return json.loads((folder / "summary.json").read_bytes()) | json.loads(last_line)
+
+
+def measure_peer(case: Case, seed: int, scripts: Path, environments: Path | None) -> Figures:
     """Runs the peer's own script."""
-    python = environments.absolute() / _PEER_ENVS[str(case.peer)] / "bin/python"
-    command = [python, scripts.absolute() / f"bench_{case.peer}.py", case.workload, seed]
-    command += ["--seeds", case.n_seeds] if case.n_seeds > 1 else []
+    python: Any = sys.executable
+    if environments is not None:
+        python = environments.absolute() / _PEER_ENVS[str(case.peer)] / "bin/python"
+    arguments = [case.workload, seed, *(["--seeds", case.n_seeds] if case.n_seeds > 1 else [])]
+    command = [python, scripts.absolute() / f"bench_{case.peer}.py"]
+    command += [case.n_seeds] if case.peer == "purejaxrl" else arguments
     with tempfile.TemporaryDirectory() as folder:
         costs = processes.run(list(map(str, command)), folder, {"PYTHONDONTWRITEBYTECODE": "1"})
-    report = json.loads(costs.output.splitlines()[-1])
+    last_line = costs.output.splitlines()[-1]
+    if found := re.search(r"steps/s=(\S+) return=(\S+)", last_line):
+        return Figures(float(found[1]), *costs[1:], float(found[2]))
+    report = json.loads(last_line)
     return Figures(report["env_steps_per_s"], *costs[1:], report.get("eval_return"))
+
+
+def measure_round(
+    cases: dict[str, Case], seed: int, options: argparse.Namespace
+) -> dict[tuple[str, str], Figures]:
+    """Returns the figures by (case, who ran it)."""
+    figures: dict[tuple[str, str], Figures] = {}
+    peers: dict[object, Figures] = {}
+    with tempfile.TemporaryDirectory() as caches:
+        for name, case in cases.items():
+            for who, checkout in {"Ours": _CHECKOUT, "Baseline": options.baseline}.items():
+                if checkout is not None:
+                    figures[name, who] = measure_ours(case, seed, checkout, f"{caches}/{who}")
+            if options.peers and case.peer:
+                if (work := case[:3]) not in peers:
+                    peers[work] = measure_peer(case, seed, options.peers, options.peer_envs)
+                figures[name, case.peer] = peers[work]
+    return figures
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -125,36 +118,29 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--suite", choices=SUITES, default="cpu")
     parser.add_argument("--n_rounds", type=int, default=3)
-    parser.add_argument("--peers", type=Path)
-    parser.add_argument("--peer_envs", type=Path, help="By default, the same folder.")
+    for name in ("--peers", "--peer_envs", "--baseline"):
+        parser.add_argument(name, type=Path)
     options = parser.parse_args(arguments)
     suite = SUITES[options.suite]
     if not set(options.cases) <= suite.keys():
         parser.error(f"The cases of this suite are {', '.join(suite)}.")
     cases = {name: suite[name] for name in suite if name in (options.cases or suite)}
-    ours: dict[str, list[Figures]] = {name: [] for name in cases}
-    theirs: dict[str, list[Figures]] = {name: [] for name in cases}
-    for seed in range(options.n_rounds):
-        peers: dict[object, Figures] = {}
-        with tempfile.TemporaryDirectory() as folder:
-            for name, case in cases.items():
-                ours[name].append(measure_ours(case, seed, f"{folder}/cache"))
-                if options.peers and case.peer:
-                    if case[:3] not in peers:
-                        environments = options.peer_envs or options.peers
-                        peers[case[:3]] = measure_peer(case, seed, options.peers, environments)
-                    theirs[name].append(peers[case[:3]])
+    rounds = [measure_round(cases, seed, options) for seed in range(options.n_rounds)]
+
+    def print_ratios(name: str, label: str, other: tuple[str, str]) -> None:
+        pairs = (zip(figures[name, "Ours"][:3], figures[other], strict=False) for figures in rounds)
+        ratios = [[ours and theirs and ours / theirs for ours, theirs in pair] for pair in pairs]
+        _print_medians(f"| Ratio to {label}", ratios, ".2f", ".2f", ".2f")
 
     columns = "Steps per second | Whole process, s | Peak memory, MB | Return | Start-up, s"
     print(f"| Case | | {columns} |\n" + "|---" * 7 + "|")
-    for name, case in cases.items():
-        _print_medians(f"`{name}` | Ours", ours[name], ",.0f", ".1f", ",.0f", ".0f", ".1f")
-        if theirs[name]:
-            _print_medians(f"| {case.peer}", theirs[name], ",.0f", ".1f", ",.0f", ".0f")
-            ratios = [
-                np.divide(a[:3], b[:3]) for a, b in zip(ours[name], theirs[name], strict=True)
-            ]
-            _print_medians("| Ratio", ratios, ".2f", ".2f", ".2f")
+    for name, who in rounds[0]:
+        head = f"`{name}` | Ours" if who == "Ours" else f"| {who}"
+        _print_medians(head, [x[name, who] for x in rounds], ",.0f", ".1f", ",.0f", ".0f", ".1f")
+        if who != "Ours":
+            print_ratios(name, who, (name, who))
+        elif (other := cases[name].compared_with) in cases:
+            print_ratios(name, f"`{other}`", (other, who))
 
 
 def _print_medians(head: str, rows: Sequence[Any], *styles: str) -> None:
