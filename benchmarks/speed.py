@@ -6,7 +6,7 @@ python -m benchmarks.speed [--suite=cpu] [CASE...] [--n_rounds=3] [--peers=DIR -
 `--peers` holds bench_rejax.py, bench_sbx.py and bench_purejaxrl.py. `--peer_envs` holds their
 virtual environments, rejax and sb; without it they run in this one. The first two get a workload
 and a seed, and their last line is JSON with `env_steps_per_s`. The third gets a number of seeds,
-and prints `steps/s=X return=Y`. `--baseline` is another checkout of this project to take turns with.
+and prints `steps/s=X return=Y`. `--baseline` is another checkout to take turns with.
 """
 
 import argparse
