@@ -56,6 +56,8 @@ class _Loop:
         self.errors: dict[int, Exception] = {}
         self._check_hosts_agree()
         self.active = {i: run for i, run in enumerate(runs) if not plans[i].is_met(run.progress)}
+        for run in self.active.values():
+            self._pacer.check_counters(run.progress)
         _say_where_they_stand(runs, self.active.keys())
         if self.active:
             scored = (i for i, run in self.active.items() if run.score is not None)
