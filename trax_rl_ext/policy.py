@@ -1,6 +1,5 @@
 """A trained policy, apart from its trainer."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -83,10 +82,9 @@ class TrainedPolicy:
         space = self.observed_space
         if isinstance(space, spaces.Masked) and space.is_apart:
             if not is_given:
-                warnings.warn(
-                    f"This policy was trained with the mask in {space.place}, and without it may "
-                    "take a forbidden action. Call act(observation, action_mask=...).",
-                    stacklevel=3,
+                raise UsageError(
+                    f"This policy was trained with the mask in {space.place}, and without it would "
+                    "take forbidden actions. Call act(observation, action_mask=...)."
                 )
         elif is_given:
             raise UsageError(

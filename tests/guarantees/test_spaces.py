@@ -188,7 +188,7 @@ def test_a_mask_that_is_wrong_or_missing_is_named():
     unmasked = make_small(catalog.VPG, rl.RLTask(short, use_action_mask=False)).to_policy()
     with pytest.raises(UsageError, match="Leave action_mask out"):
         unmasked.act({"action_mask": [0, 0]}, action_mask=[1, 1, 0])
-    with pytest.warns(UserWarning, match=r"trained with the mask in info\['action_mask'\]"):
+    with pytest.raises(UsageError, match=r"trained with the mask in info\['action_mask'\]"):
         make_small(catalog.VPG, samples.doors_task("info")).to_policy().act(0)
 
 
