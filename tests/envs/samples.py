@@ -1,5 +1,6 @@
 """Small environments that the tests of tasks and of JAX environments have in common."""
 
+import contextlib
 import dataclasses
 
 import gymnasium
@@ -7,6 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+
+from trax_rl_ext.envs import pools
+
+
+def first_step_of_pool(task):
+    """Returns what training would see of one copy's first step."""
+    with contextlib.closing(pools.in_this_process(task, 1)) as pool:
+        pool.reset(np.arange(1), np.arange(1))
+        return pool.step(np.arange(1), np.zeros(1, int))
 
 
 class Counter(gymnasium.Env):

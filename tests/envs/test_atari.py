@@ -15,3 +15,25 @@ def test_frames_are_stacked_last_as_bytes_and_repeat_with_the_seed():
     np.testing.assert_array_equal(frames[-1][..., :2], frames[-2][..., 1:])
     assert not np.array_equal(frames[0], frames[-1])
     np.testing.assert_array_equal(frames, again)
+
+
+def test_a_game_without_an_idle_action_begins_with_idle_frames():
+    env = rl.envs.atari("backgammon")
+    starts = set()
+    for seed in (0, None, None):
+        env.reset(seed=seed)
+        starts.add(env.unwrapped.ale.getEpisodeFrameNumber())
+    assert len(starts) > 1
+    assert env.step(0)[0] in env.observation_space
+
+
+def test_the_emulators_own_limit_is_seen_and_can_be_lifted():
+    assert rl.RLTask(lambda: rl.envs.atari("pong"), use_action_mask=False).max_steps == 27_000
+    short = {"max_num_frames_per_episode": 12}
+    for max_steps, expected in [(None, 3), (5, 5)]:
+        task = rl.RLTask(
+            "ALE/Pong-v5", env_kwargs=short, max_steps=max_steps, use_action_mask=False
+        )
+        env = task.make_env()
+        env.reset()
+        assert task.max_steps == expected == next(t for t in range(1, 9) if env.step(0)[3])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from trax_rl_ext import spaces
 from trax_rl_ext.engine import non_finite
@@ -30,7 +31,7 @@ class HostEnvs:
     def __init__(self, task: RLTask, pool: pools.Pool, first_index: int = 0) -> None:
         self._pool = pool
         self._first_index = first_index
-        self._has_wrappers = bool(task.settings["wrappers"])
+        self._has_own_rewards = task.has_own_rewards
         signature = spaces.observation_signature(task.observed_space)
         self._names = non_finite.observation_names(signature)
         leaves, self._layout = jax.tree.flatten(signature)
@@ -70,10 +71,18 @@ class HostEnvs:
             stepped = jax.tree.map(lambda rows: self._padded(rows, indices), stepped)
         self._columns, rewards, terminated, truncated, own_rewards, infos = stepped
         self._check_finite([*self._names, non_finite.REWARDS], [*self._columns, rewards])
-        own = own_rewards if self._has_wrappers else ()
+        own = own_rewards if self._has_own_rewards else ()
         return Outcome(
             self.observations, rewards, terminated, truncated, own, infos if infos.size else ()
         )
+
+    def reward_statistics(self) -> np.ndarray:
+        """Returns [environments, normalisers, 3]: those of each `NormalizeReward`."""
+        return self._pool.reward_statistics(np.arange(len(self)))
+
+    def restore_reward_statistics(self, statistics: ArrayLike) -> None:
+        """Goes on from those of earlier environments. Zeros stand for none."""
+        self._pool.restore_reward_statistics(np.arange(len(self)), np.asarray(statistics))
 
     def close(self) -> None:
         """Closes the environments."""

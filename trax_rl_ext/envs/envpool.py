@@ -10,55 +10,100 @@ import jax
 import numpy as np
 
 from trax_rl_ext.errors import UsageError, import_extra, suggestion
+from trax_rl_ext.spaces import MASK
 
 _NO_LIMIT = 2**31 - 1
+_MASK = "legal_action_mask"
+# In these families the limit does nothing but end an episode. In MiniGrid it also scales the
+# reward, and in others an episode ends by a clock of its own.
+_PLAINLY_LIMITED = (
+    "envpool.atari",
+    "envpool.box2d",
+    "envpool.classic_control",
+    "envpool.mujoco.dmc",
+    "envpool.mujoco.gym",
+    "envpool.mujoco.metaworld",
+    "envpool.mujoco.playground",
+    "envpool.mujoco.robotics",
+    "envpool.toy_text",
+)
+_OURS_TO_SET = {"num_envs": "RLTask.n_envs", "batch_size": "RLTask.n_envs", "seed": "the seed"}
 
 
 class EnvPoolEnv(gymnasium.Env[Any, Any]):
-    """A single copy as a Gymnasium environment, and the recipe for many."""
+    """A single copy as a Gymnasium environment, and the recipe for many.
+
+    Whoever steps them must end episodes at `max_steps`, since many of envpool's tasks do not.
+    """
 
     def __init__(self, env_id: str, options: Mapping[str, Any], max_steps: int | None) -> None:
-        known = import_extra("envpool", needed_by="RLTask.backend = 'envpool'").list_all_envs()
-        if env_id not in known:
+        library = import_extra("envpool", needed_by="RLTask.backend = 'envpool'")
+        if env_id not in (known := library.list_all_envs()):
             raise UsageError(
                 f"envpool has no environment {env_id!r}.{suggestion(env_id, known)} Gymnasium's "
                 "own run with RLTask.backend = 'gymnasium'."
             )
-        self._env_id = env_id
-        self._options = {**options, **({"max_episode_steps": max_steps} if max_steps else {})}
+        for name in options.keys() & _OURS_TO_SET.keys():
+            raise UsageError(
+                f"Leave {name} out of RLTask.env_kwargs: {_OURS_TO_SET[name]} sets it."
+            )
+        self._env_id, self._options = env_id, dict(options)
+        config = self._made_by(library.make_spec, **options).config._asdict()
+        if config["max_num_players"] > 1:
+            raise UsageError(f"envpool's {env_id} has several players. Choose a task for one.")
+        limit = max_steps or config["max_episode_steps"]
+        self.max_steps: int | None = None if limit == _NO_LIMIT else limit
+        family = library.registration.registry.specs[env_id][0]
+        self._options["max_episode_steps"] = _limit_for_envpool(family, config, limit)
         self._one = self.make_copies([0])
         with warnings.catch_warnings(action="ignore"):  # Of the precision of its own bounds.
             self.observation_space = self._one.observation_space
             self.action_space = self._one.action_space
-        limit = self._one.config["max_episode_steps"]
-        self.max_steps: int | None = None if limit == _NO_LIMIT else limit
         self.spec: Any = types.SimpleNamespace(id=env_id)
 
     def make_copies(self, seeds: Sequence[int]) -> Any:
         """Returns a pool of envpool's own, which takes seeds only as it is made."""
         import envpool
 
-        try:
-            return envpool.make_gymnasium(
-                self._env_id, num_envs=len(seeds), seed=list(seeds), **self._options
-            )
-        except (TypeError, ValueError, AssertionError) as error:
-            raise UsageError(
-                f"RLTask.env_kwargs do not suit envpool's {self._env_id}: {error}"
-            ) from error
+        return self._made_by(
+            envpool.make_gymnasium, num_envs=len(seeds), seed=list(seeds), **self._options
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._one.close()
             self._one = self.make_copies([seed])
-        return _first(self._one.reset()[0]), {}
+        observations, info = self._one.reset()
+        return _first(observations), _first(with_mask(info))
 
     def step(self, action: Any) -> Any:
-        *results, _ = self._one.step(np.asarray(action)[None])
-        return *_first(results), {}
+        *results, info = self._one.step(np.asarray(action)[None])
+        return *_first(results), _first(with_mask(info))
 
     def close(self) -> None:
         self._one.close()
+
+    def _made_by(self, make: Any, **options: Any) -> Any:
+        try:
+            return make(self._env_id, **options)
+        except (TypeError, ValueError, AssertionError) as error:
+            raise UsageError(
+                f"RLTask.env_kwargs do not suit envpool's {self._env_id}: {error}"
+            ) from error
+
+
+def with_mask(info: dict[str, Any]) -> dict[str, Any]:
+    """Returns envpool's info, with any action mask under the usual key."""
+    return info | {MASK: info[_MASK]} if _MASK in info else info
+
+
+def _limit_for_envpool(family: str, config: Mapping[str, Any], limit: int) -> int:
+    """Envpool calls every end on or past its limit a truncation, so that should lie beyond ours."""
+    own = config["max_episode_steps"]
+    if family in _PLAINLY_LIMITED:
+        # A game of several lives begins anew only at envpool's own limit.
+        return min(limit + (not config.get("episodic_life")), _NO_LIMIT)
+    return own if family == "envpool.highway" else max(limit, own)
 
 
 def _first(rows: Any) -> Any:

@@ -4,15 +4,17 @@ from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.checks import Size, check
+from trax_rl_ext.envs import readings
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.spaces import nests
+from trax_rl_ext.spaces import fitting, nests
 
 
 @runtime_checkable
@@ -73,6 +75,23 @@ def check_jax_env(env: JaxEnv) -> None:
             f"scalar reward and terminated, but gives "
             f"{shapes.describe((first, second, reward, terminated))}."
         )
+    if any(jnp.issubdtype(x.dtype, jnp.complexfloating) for x in (*parts, reward, terminated)):
+        raise UsageError(f"{name} must give real numbers, but gives complex ones.")
+    # Running it costs a compilation, which only floats in the place of integers justify here.
+    dtypes = [*map(fitting.stored_dtype, spaces.leaves(space) * 2), np.dtype(bool)]
+    pairs = zip((*parts, terminated), dtypes, strict=True)
+    if any(jnp.issubdtype(x.dtype, jnp.floating) and dtype.kind != "f" for x, dtype in pairs):
+        _check_first_values(env, action)
+
+
+def _check_first_values(env: JaxEnv, action: Tree) -> None:
+    space, adapter = env.observation_space, GymnasiumAdapter(env)
+    with jax.ensure_compile_time_eval():  # A task may be made under a trace.
+        observations = adapter.reset(seed=0)[0], adapter.step(action)[0]
+    for observation in observations:
+        parts = nests.take_apart(space, observation)
+        for entry, part in zip(readings.entries(type(env).__name__, space), parts, strict=True):
+            entry.finish(np.asarray(part)[None], terminated=np.ones(1, bool))
 
 
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
@@ -81,7 +100,7 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space = env.observation_space
         self.action_space = env.action_space
-        self._env = as_argument(env)
+        self._env, self._name = as_argument(env), type(env).__name__
         self._state: Tree = None
 
     def reset(
@@ -95,7 +114,8 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         self._state, observation, reward, terminated = _step(
             self._env, self._state, action, self._seed()
         )
-        return self._to_host(observation), float(reward), bool(terminated), False, {}
+        is_final = readings.flag(self._name, "terminated", np.asarray(terminated)[()])
+        return self._to_host(observation), float(reward), is_final, False, {}
 
     def _seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
@@ -103,7 +123,14 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     def _to_host(self, observation: Tree) -> Any:
         space = self.observation_space
         pairs = zip(spaces.leaves(space), nests.take_apart(space, observation), strict=True)
-        return nests.put_together(space, (np.array(x, leaf.dtype)[()] for leaf, x in pairs))
+        return nests.put_together(space, (_in_dtype(np.array(x), leaf)[()] for leaf, x in pairs))
+
+
+def _in_dtype(value: np.ndarray, leaf: spaces.Space) -> np.ndarray:
+    """What the space's dtype would change stays as it is, so that the reader can refuse it."""
+    with np.errstate(invalid="ignore"):
+        cast = value.astype(leaf.dtype)
+    return cast if cast.dtype.kind == "f" or np.array_equal(cast, value) else value
 
 
 def as_argument(env: JaxEnv) -> Partial:

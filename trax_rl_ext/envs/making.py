@@ -1,7 +1,8 @@
 """Makes environments from ids and functions, with errors that name the fix."""
 
 import re
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,11 @@ Env = gymnasium.Env[Any, Any]
 _EXTRAS = ("box2d", "mujoco")
 _WRONG_ARGUMENTS = re.compile("unexpected keyword argument|missing .*required")
 _LACKS_A_SPACE = re.compile("must specify an (action|observation) space")
+_SEQUENCES = (tuple, list)
+_UNPACKING = {
+    "reset": re.compile(r"to unpack \(expected 2|cannot unpack non-iterable").search,
+    "step": re.compile(r"to unpack \(expected 5|cannot unpack non-iterable").search,
+}
 
 
 def make_registered(env_id: str, **kwargs: Any) -> Env:
@@ -70,20 +76,53 @@ def apply_wrapper(wrapper: Callable[..., Any], env: Env) -> Env:
     return wrapped
 
 
+def chain(env: Env) -> list[Env]:
+    """Returns the wrappers from the outermost, and then the environment in them."""
+    return [env, *chain(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
 def reset(env: Env, name: str, seed: int | None) -> tuple[Any, Any]:
     """Returns (observation, info) of a new episode, or raises `UsageError`."""
-    result = None
+    result = cause = None
     try:
         result = env.reset(seed=seed)
-    except TypeError as error:
-        if "reset() got an unexpected keyword" not in str(error):
+    except (AssertionError, TypeError, ValueError) as error:
+        if not ("reset() got an unexpected keyword" in str(error) or _is_misread(error, "reset")):
             raise
-    if not (isinstance(result, tuple | list) and len(result) == 2):
+        cause = error
+    if not (isinstance(result, _SEQUENCES) and len(result) == 2):
         raise UsageError(
             f"{name} must have Gymnasium's reset(self, *, seed=None, options=None), which returns "
             "(observation, info)."
-        )
+        ) from cause
     return result[0], result[1]
+
+
+def step(env: Env, name: str, action: Any) -> Sequence[Any]:
+    """Returns the five results of a step, or raises `UsageError`."""
+    result = cause = None
+    try:
+        result = env.step(action)
+    except (AssertionError, TypeError, ValueError, gymnasium.error.Error) as error:
+        if not _is_misread(error, "step"):
+            raise
+        cause = error
+    if not (isinstance(result, _SEQUENCES) and len(result) == 5):
+        raise UsageError(
+            f"The step of {name} must return (observation, reward, terminated, truncated, info). "
+            "In place of the old Gym's done, give terminated for a final state and truncated for "
+            "a time limit."
+        ) from cause
+    return result
+
+
+def _is_misread(error: Exception, method: str) -> bool:
+    """Whether a wrapper, or Gymnasium's checker, could not take apart what that method returned."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if frame.f_code.co_name == f"env_{method}_passive_checker":
+        return True
+    is_wrappers = isinstance(frame.f_locals.get("self"), gymnasium.Wrapper)
+    return is_wrappers and frame.f_code.co_name == method and bool(_UNPACKING[method](str(error)))
 
 
 def _explain_arguments(error: TypeError, advice: str) -> None:

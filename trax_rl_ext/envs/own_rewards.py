@@ -1,31 +1,55 @@
 """Keeps the rewards that an environment pays beneath a task's wrappers."""
 
-from typing import Any, SupportsFloat
+import itertools
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium
-import numpy as np
 
-from trax_rl_ext.envs.making import Env
+from trax_rl_ext.envs.making import Env, chain
+from trax_rl_ext.spaces.fitting import as_number
+
+
+class _Tally:
+    """A `step` that adds its rewards up, since a wrapper above may take several steps for one."""
+
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self._step = step
+        self.total: float | None = 0.0
+        """None once a reward has come in parts."""
+
+    def __call__(self, action: Any) -> Any:
+        result = self._step(action)
+        reward = as_number(result[1]) if isinstance(result, tuple | list) else None
+        self.total = None if reward is None or self.total is None else self.total + reward
+        return result
 
 
 class RewardMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Adds rewards up, since a wrapper above may take several steps for one."""
+    """Reads the rewards here, or if they come in parts, where a wrapper first makes them one."""
 
-    _total = 0.0
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._tallies = [_Tally(super().step)]
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        result = self.env.step(action)
-        self._total += float(np.sum(np.asarray(result[1])))
-        return result
+    def step(self, action: Any) -> Any:
+        return self._tallies[0](action)
+
+    def watch_up_to(self, outermost: Env) -> None:
+        """Also reads each wrapper above. A meter between two would hide one from the other."""
+        above = itertools.takewhile(lambda link: link is not self, chain(outermost))
+        for wrapper in reversed(list(above)):
+            vars(wrapper)["step"] = tally = _Tally(wrapper.step)
+            self._tallies.append(tally)
 
     def take(self) -> float:
         """Returns the sum since the last call."""
-        total, self._total = self._total, 0.0
+        total = float("nan")
+        for tally in reversed(self._tallies):
+            total, tally.total = total if tally.total is None else tally.total, 0.0
         return total
 
 
 def meter_of(env: Env) -> RewardMeter | None:
     """Returns the outermost meter among the wrappers of `env`."""
-    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, RewardMeter):
-        env = env.env
-    return env if isinstance(env, RewardMeter) else None
+    return next((link for link in chain(env) if isinstance(link, RewardMeter)), None)

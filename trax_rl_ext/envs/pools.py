@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-import jax
+import gymnasium
 import numpy as np
 
 from trax_rl_ext import spaces
-from trax_rl_ext.envs import making
+from trax_rl_ext.envs import making, normalizers, readings
 from trax_rl_ext.envs.action_masks import read_mask
-from trax_rl_ext.envs.envpool import EnvPoolEnv
+from trax_rl_ext.envs.envpool import EnvPoolEnv, with_mask
 from trax_rl_ext.envs.own_rewards import meter_of
 from trax_rl_ext.envs.task import RLTask
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.spaces import MASK
 
 Columns = list[np.ndarray]
 """Observations: a new array for each leaf of their signature, with a row for each environment."""
@@ -43,6 +44,12 @@ class Pool(Protocol):
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
         """Takes stored actions, which are not yet clipped to the space."""
 
+    def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
+        """Returns [environments, normalisers, 3]: those of each `NormalizeReward`."""
+
+    def restore_reward_statistics(self, indices: np.ndarray, statistics: np.ndarray) -> None:
+        """Goes on from those of another pool."""
+
     def close(self) -> None:
         """Closes the environments."""
 
@@ -53,78 +60,88 @@ class Loop:
     def __init__(self, task: RLTask, envs: Sequence[making.Env]) -> None:
         self._task = task
         self._envs = envs
-        self._meters = [meter_of(env) if task.settings["wrappers"] else None for env in envs]
+        self._meters = [meter_of(env) if task.has_own_rewards else None for env in envs]
+        self._entries = _entries(task)
         space = task.observed_space
         self._masked = space if isinstance(space, spaces.Masked) and space.is_apart else None
-        self._signatures = jax.tree.leaves(spaces.observation_signature(space))
+        self._is_one_array = isinstance(space, spaces.ARRAY_SPACES)
+        self._must_lack_mask = (
+            task.settings["use_action_mask"]
+            and bool(spaces.choice_sizes(task.action_space))
+            and not isinstance(space, spaces.Masked)
+        )
 
     def __len__(self) -> int:
         return len(self._envs)
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Columns:
-        columns = self._blank_columns(len(indices))
+        drafts = [entry.draft(len(indices)) for entry in self._entries]
         for row, index in enumerate(indices.tolist()):
             env, seed = self._envs[index], None if seeds is None else int(seeds[row])
-            self._observe(columns, row, env, *making.reset(env, self._task.env_name, seed))
+            self._observe(drafts, row, env, *making.reset(env, self._task.env_name, seed))
             if (meter := self._meters[index]) is not None:
                 meter.take()
-        return columns
+        return _finished(self._entries, drafts)
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
+        name, info_keys = self._task.env_name, self._task.info_keys
         elements = spaces.host_actions(self._task.action_space, actions)
-        columns = self._blank_columns(len(indices))
+        drafts = [entry.draft(len(indices)) for entry in self._entries]
         rewards, own_rewards = np.empty((2, len(indices)), np.float32)
         terminated, truncated = np.empty((2, len(indices)), bool)
-        infos = np.empty((len(indices), len(self._task.info_keys)), np.float32)
+        infos = np.empty((len(indices), len(info_keys)), np.float32)
         for row, index in enumerate(indices.tolist()):
             env, meter = self._envs[index], self._meters[index]
-            result = env.step(elements[row])
-            try:
-                one = slice(row, row + 1)  # It takes an array of one number too.
-                observation, rewards[one], terminated[one], truncated[one], info = result
-            except (TypeError, ValueError) as error:
-                raise UsageError(
-                    f"The step of {self._task.env_name} must return (observation, reward, "
-                    f"terminated, truncated, info), with one number as the reward: {error}."
-                ) from error
-            self._observe(columns, row, env, observation, info, terminated[row] or truncated[row])
-            own_rewards[row] = rewards[row] if meter is None else meter.take()
-            _read_info(self._task, info, infos[row : row + 1])
+            observation, reward, is_final, is_cut, info = making.step(env, name, elements[row])
+            rewards[row] = reward = readings.reward(name, reward)
+            own_rewards[row] = reward if meter is None else meter.take()
+            terminated[row] = is_final = readings.flag(name, "terminated", is_final)
+            truncated[row] = is_cut = readings.flag(name, "truncated", is_cut)
+            self._observe(drafts, row, env, observation, info, is_final or is_cut)
+            for column, key in enumerate(info_keys):
+                infos[row, column] = readings.logged(name, info, key)
+        columns = _finished(self._entries, drafts, terminated)
         return Stepped(columns, rewards, terminated, truncated, own_rewards, infos)
+
+    def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
+        return np.array([normalizers.reward_statistics(self._envs[index]) for index in indices])
+
+    def restore_reward_statistics(self, indices: np.ndarray, statistics: np.ndarray) -> None:
+        for index, own in zip(indices, statistics, strict=True):
+            normalizers.restore_reward_statistics(self._envs[index], own)
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _blank_columns(self, n_rows: int) -> Columns:
-        return [np.empty((n_rows, *x.shape), x.dtype) for x in self._signatures]
-
     def _observe(
         self,
-        columns: Columns,
+        drafts: Columns,
         row: int,
         env: making.Env,
         observation: Any,
         info: Any,
         is_last: bool = False,
     ) -> None:
-        """Copies, since an environment may reuse its arrays."""
-        task, mask = self._task, None
+        mask = None
         if self._masked is not None:
             mask = read_mask(self._masked, env, info)
             if mask is None and not is_last:
-                raise UsageError(
-                    f"{task.env_name} has an action mask in {self._masked.place} after a reset, "
-                    "but not always. Give one at every step, or set RLTask.use_action_mask = False."
-                )
-        parts = spaces.observation_leaves(task.observed_space, observation, mask)
-        for column, part in zip(columns, parts, strict=True):
-            if np.shape(part) != column.shape[1:]:
-                raise UsageError(
-                    f"{task.env_name} gave an observation of shape {np.shape(part)}, but its "
-                    f"observation_space is {task.observation_space}. Make the two agree."
-                )
-            column[row] = part
+                raise self._unsteady_mask(self._masked.place)
+        elif self._must_lack_mask and isinstance(info, dict) and info.get(MASK) is not None:
+            raise self._unsteady_mask(f"info[{MASK!r}]")
+        if self._is_one_array:
+            self._entries[0].write(drafts[0], row, observation)
+            return
+        parts = spaces.observation_leaves(self._task.observed_space, observation, mask)
+        for entry, draft, part in zip(self._entries, drafts, parts, strict=True):
+            entry.write(draft, row, part)
+
+    def _unsteady_mask(self, place: str) -> UsageError:
+        return UsageError(
+            f"{self._task.env_name} has an action mask in {place} at times, but not always. Give "
+            "one at every reset and step, or set RLTask.use_action_mask = False."
+        )
 
 
 class Threads:
@@ -132,7 +149,9 @@ class Threads:
 
     def __init__(self, task: RLTask, recipe: EnvPoolEnv, n_envs: int) -> None:
         self._task, self._recipe, self._n_envs = task, recipe, n_envs
-        self._signatures = jax.tree.leaves(spaces.observation_signature(task.observed_space))
+        self._entries = _entries(task)
+        space = task.observed_space
+        self._has_mask = isinstance(space, spaces.Masked) and space.is_apart
         self._copies: Any = None
 
     def __len__(self) -> int:
@@ -142,40 +161,51 @@ class Threads:
         if seeds is not None:
             self.close()
             self._copies = self._recipe.make_copies(seeds.tolist())
-        return self._columns(self._copies.reset(indices.astype(np.int32))[0])
+        return self._columns(*self._copies.reset(indices.astype(np.int32)))
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
-        space = self._task.action_space
-        values = spaces.action_parts(space, actions).astype(space.dtype)
-        observations, rewards, terminated, truncated, info = self._copies.step(
-            values, indices.astype(np.int32)
-        )
-        rewards = rewards.astype(np.float32)
-        infos = np.empty((len(indices), len(self._task.info_keys)), np.float32)
-        _read_info(self._task, info, infos)
-        return Stepped(self._columns(observations), rewards, terminated, truncated, rewards, infos)
+        task = self._task
+        values = spaces.action_parts(task.action_space, actions)
+        observations, rewards, terminated, truncated, info = self._copies.step(values, indices)
+        if self._recipe.max_steps is not None:
+            truncated = truncated | (info["elapsed_step"] >= self._recipe.max_steps)
+        rewards = rewards.astype(np.float32, copy=False)
+        infos = np.empty((len(indices), len(task.info_keys)), np.float32)
+        for column, key in enumerate(task.info_keys):
+            infos[:, column] = readings.logged(task.env_name, info, key, indices.shape)
+        columns = self._columns(observations, info, terminated)
+        return Stepped(columns, rewards, terminated, truncated, rewards, infos)
+
+    def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
+        return np.zeros((len(indices), 0, 3), np.float32)
+
+    def restore_reward_statistics(self, indices: np.ndarray, statistics: np.ndarray) -> None:
+        """These have no wrappers."""
 
     def close(self) -> None:
         if self._copies is not None:
             self._copies.close()
         self._copies = None
 
-    def _columns(self, observations: Any) -> Columns:
-        is_nested = not isinstance(observations, np.ndarray)
-        space = self._task.observed_space
-        parts = spaces.observation_leaves(space, observations) if is_nested else [observations]
-        return [x.astype(like.dtype) for x, like in zip(parts, self._signatures, strict=True)]
+    def _columns(self, observed: Any, info: Any, terminated: np.ndarray | None = None) -> Columns:
+        masks = [with_mask(info)[MASK]] if self._has_mask else []
+        parts = spaces.observation_leaves(self._task.observation_space, observed)
+        return _finished(self._entries, [*masks, *parts], terminated)
 
 
-def _read_info(task: RLTask, info: Any, rows: np.ndarray) -> None:
-    for column, key in enumerate(task.info_keys):
-        try:
-            rows[:, column] = info.get(key, np.nan)
-        except (TypeError, ValueError):
-            raise UsageError(
-                f"RLTask.info_keys can log only single numbers, but {key!r} is {info[key]!r}. "
-                "Leave it out, or add a wrapper that reduces it."
-            ) from None
+def _entries(task: RLTask) -> list[readings.Entry]:
+    """Returns one for each column."""
+    space, masks = task.observed_space, []
+    if isinstance(space, spaces.Masked) and space.is_apart:
+        flags = gymnasium.spaces.Box(0, 1, (sum(space.sizes),), np.bool_)
+        masks = [readings.Entry(task.env_name, space.place, flags)]
+    return masks + readings.entries(task.env_name, task.observation_space)
+
+
+def _finished(
+    entries: list[readings.Entry], drafts: Columns, terminated: np.ndarray | None = None
+) -> Columns:
+    return [entry.finish(x, terminated) for entry, x in zip(entries, drafts, strict=True)]
 
 
 def in_this_process(task: RLTask, n_envs: int) -> Pool:

@@ -1,9 +1,7 @@
 """`RLTask`: an environment, a discount, and how many copies to run."""
 
-import copy
 import functools
 import logging
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -14,7 +12,8 @@ from jax.typing import ArrayLike
 
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Count, Flag, Fraction, Seed, Size, checked
-from trax_rl_ext.envs import action_masks
+from trax_rl_ext.envs import action_masks, normalizers
+from trax_rl_ext.envs.copying import copy_env
 from trax_rl_ext.envs.envpool import EnvPoolEnv
 from trax_rl_ext.envs.jax_env import (
     GymnasiumAdapter,
@@ -26,7 +25,8 @@ from trax_rl_ext.envs.jax_env import (
 from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
 from trax_rl_ext.envs.own_rewards import RewardMeter
 from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
-from trax_rl_ext.envs.twins import TWINS
+from trax_rl_ext.envs.time_limits import time_limit, with_time_limit
+from trax_rl_ext.envs.twins import TWINS, is_original
 from trax_rl_ext.errors import UsageError
 
 _logger = logging.getLogger(__name__)
@@ -90,6 +90,8 @@ class RLTask:
         ):
             raise UsageError(f"RLTask.info_keys must be a list of names, but is {info_keys!r}.")
         self.info_keys = tuple(dict.fromkeys(info_keys))
+        self.gin_scope: list[str] = gin.current_scope()
+        """The scope that it was made in, and so that of every copy of its environment."""
         self._source = env = self._resolve(env)
         _check_settings(env, env_kwargs, wrappers)
         if backend == "envpool" and (wrappers or n_workers or not isinstance(env, str)):
@@ -110,13 +112,18 @@ class RLTask:
             check_jax_env(made)
         if not (hasattr(made, "observation_space") and hasattr(made, "action_space")):
             raise UsageError(f"{_class_name(made)} must set observation_space and action_space.")
+        self.env_name: str = (getattr(made, "spec", None) and made.spec.id) or _class_name(made)
         example = self._wrap(made)
+        self.normalizes_observations = normalizers.hand_over_observations(example, self.env_name)
+        """Whether a `NormalizeObservation` has left its work to the policy."""
+        self.n_reward_normalizers = len(normalizers.reward_normalizers(example))
+        self.has_own_rewards = bool(wrappers or self.n_reward_normalizers)
+        """Whether the rewards that are logged may differ from those that are learned from."""
         self.observation_space: spaces.Space = example.observation_space
         self.action_space: spaces.Space = example.action_space
         spaces.check_spaces(self.observation_space, self.action_space)
-        self.max_steps = _time_limit(example)
+        self.max_steps = time_limit(example)
         """The longest that an episode can be, or None if there is no known limit."""
-        self.env_name: str = (getattr(made, "spec", None) and made.spec.id) or _class_name(made)
         self.jax_env = self._choose_jax_env()
         """The environment to compile, or None on the Gymnasium backend."""
         self.envpool_env = made if isinstance(made, EnvPoolEnv) else None
@@ -136,7 +143,8 @@ class RLTask:
         key = task_keys(seed, [index])[0]
         env = functools.partial(self.distribution.draw, key)
         changes: dict[str, Any] = {"env": env, "env_kwargs": None}
-        return RLTask(**self.settings | changes)
+        with gin.config_scope(self.gin_scope):
+            return RLTask(**self.settings | changes)
 
     @property
     def jax_envs(self) -> Partial | None:
@@ -152,6 +160,12 @@ class RLTask:
 
         A distribution needs the key of a task.
         """
+        with gin.config_scope(self.gin_scope):
+            env = self._wrap(self._make_copy(task_key))
+        normalizers.hand_over_observations(env, self.env_name)
+        return env
+
+    def _make_copy(self, task_key: ArrayLike | None) -> Any:
         if self.distribution is None:
             made = self._make_unwrapped() if self._own_jax_env is None else self._own_jax_env
         elif task_key is None:
@@ -163,7 +177,7 @@ class RLTask:
                 "The function in RLTask.env returns the same environment each time, so its copies "
                 "would disturb each other. Make a new one in each call, or pass the environment."
             )
-        return self._wrap(made)
+        return made
 
     def recipe(self) -> Callable[[], "RLTask"]:
         """Returns the call that makes this task again, as in another process."""
@@ -190,7 +204,7 @@ class RLTask:
         if is_jax_env(env):
             return env
         if isinstance(env, gymnasium.Env):
-            return _copy(env)
+            return copy_env(env)
         made = make_by_calling(env, kwargs) if callable(env) else env
         if not (isinstance(made, gymnasium.Env | TaskDistribution) or is_jax_env(made)):
             raise UsageError(
@@ -206,15 +220,19 @@ class RLTask:
             limit = self._limit_for(env.max_steps) or env.max_steps
             env = GymnasiumAdapter(env)
         else:
-            limit = (
-                env.max_steps if isinstance(env, EnvPoolEnv) else self._limit_for(_time_limit(env))
-            )
+            is_pooled = isinstance(env, EnvPoolEnv)
+            limit = env.max_steps if is_pooled else self._limit_for(time_limit(env))
         if limit is not None:
-            env = gymnasium.wrappers.TimeLimit(_without_time_limit(env), int(limit))
-        if self.settings["wrappers"]:
-            env = RewardMeter(env)
+            env = with_time_limit(env, int(limit))
+        meter = None
+        if scalers := normalizers.reward_normalizers(env):  # Their scale is no part of a return.
+            scalers[-1].env = meter = RewardMeter(scalers[-1].env)
+        elif self.settings["wrappers"]:
+            env = meter = RewardMeter(env)
         for wrapper in self.settings["wrappers"]:
             env = apply_wrapper(wrapper, env)
+        if meter is not None:
+            meter.watch_up_to(env)
         return env
 
     def _choose_jax_env(self) -> JaxEnv | None:
@@ -233,6 +251,8 @@ class RLTask:
             obstacle = f"only the ids {', '.join(TWINS)} have a JAX twin"
         elif self.settings["env_kwargs"]:
             obstacle = "a JAX twin takes no RLTask.env_kwargs"
+        elif not is_original(self._first_made, self.env_name):
+            obstacle = "it was changed or registered anew, so its JAX twin would differ"
         else:
             if backend == "auto":
                 _logger.info(
@@ -265,31 +285,3 @@ def _check_settings(env: Any, env_kwargs: Any, wrappers: Any) -> None:
 
 def _class_name(env: Any) -> str:
     return type(getattr(env, "unwrapped", env)).__name__
-
-
-def _copy(env: Env) -> Env:
-    try:
-        return copy.deepcopy(env)
-    except Exception as error:
-        raise UsageError(
-            f"Cannot copy the environment {env} ({error}). Pass a function that makes it instead."
-        ) from error
-
-
-def _time_limits(env: Any) -> list[gymnasium.wrappers.TimeLimit[Any, Any]]:
-    inner = _time_limits(env.env) if isinstance(env, gymnasium.Wrapper) else []
-    return [env, *inner] if isinstance(env, gymnasium.wrappers.TimeLimit) else inner
-
-
-def _time_limit(env: Env) -> int | None:
-    limits = [wrapper._max_episode_steps for wrapper in _time_limits(env)]
-    if type(env.unwrapped).__module__.startswith("popgym."):  # These count their own steps.
-        limits.append(getattr(env.unwrapped, "max_episode_length", 0))
-    return min(filter(None, limits), default=None)
-
-
-def _without_time_limit(env: Env) -> Env:
-    # A wrapper deep in the chain cannot be taken out, but its limit can be lifted.
-    for wrapper in _time_limits(env):
-        wrapper._max_episode_steps = sys.maxsize
-    return env

@@ -1,22 +1,22 @@
 """`Workers`: a pool whose environments are shared out among subprocesses."""
 
 import contextlib
-import importlib
+import functools
+import multiprocessing
+import os
 import signal
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
-import cloudpickle
-import gin
-import gymnasium
 import jax
 import numpy as np
 import psutil
 
+from trax_rl_ext import errors
+from trax_rl_ext.envs import sending
 from trax_rl_ext.envs.pools import Columns, Stepped, in_this_process
 from trax_rl_ext.envs.task import RLTask
-from trax_rl_ext.errors import Error, UsageError, WorkerError
+from trax_rl_ext.errors import Error, WorkerError
 
 _SECONDS_TO_CLOSE = 5
 
@@ -28,7 +28,7 @@ class Workers:
         # Unlike the standard library's, its processes neither fork JAX nor rerun the user's script.
         from loky.backend import get_context
 
-        context, recipe = get_context("loky"), _recipe(task)
+        context, recipe = get_context("loky"), sending.pack(task)
         shares = np.array_split(np.arange(n_envs), min(n_workers, n_envs))
         self._bounds = [int(share[0]) for share in shares] + [n_envs]
         self._pipes: list[Any] = []
@@ -55,21 +55,27 @@ class Workers:
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
         return Stepped._make(self._call("step", indices, actions))
 
+    def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
+        return self._call("reward_statistics", indices)
+
+    def restore_reward_statistics(self, indices: np.ndarray, statistics: np.ndarray) -> None:
+        self._call("restore_reward_statistics", indices, statistics)
+
     def close(self) -> None:
         for pipe in self._pipes:
             pipe.close()
         for process in self._processes:
             process.join(_SECONDS_TO_CLOSE)
             if process.is_alive():
-                psutil.Process(process.pid).kill()
+                _kill_with_children(psutil.Process(process.pid))
 
-    def _call(self, method: str, indices: np.ndarray, values: np.ndarray | None) -> Sequence[Any]:
+    def _call(self, method: str, indices: np.ndarray, *values: np.ndarray | None) -> Any:
         cuts, busy = np.searchsorted(indices, self._bounds), []
         try:
             for number, pipe in enumerate(self._pipes):
                 rows = slice(cuts[number], cuts[number + 1])
                 if len(own := indices[rows] - self._bounds[number]):
-                    pipe.send((method, own, None if values is None else values[rows]))
+                    pipe.send((method, own, *(x if x is None else x[rows] for x in values)))
                     busy.append(pipe)
             answers = [pipe.recv() for pipe in busy]
         except (EOFError, OSError) as error:
@@ -82,33 +88,25 @@ class Workers:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *answers)
 
 
-def _recipe(task: RLTask) -> bytes:
-    """Returns all that a new process needs to make the task's environments."""
-    spec = gymnasium.registry.get(task.env_name)
-    modules = {gin.get_configurable(name).__module__ for _, name in gin.config._CONFIG}
-    try:
-        return cloudpickle.dumps((task.recipe(), spec, modules - {"__main__"}, gin.config_str()))
-    except Exception as error:
-        raise UsageError(
-            f"Cannot send {task.env_name} to a worker ({error}). Make it, and its wrappers, in "
-            "functions that a module defines, or set RLTask.n_workers = 0."
-        ) from error
+def _kill_with_children(worker: psutil.Process) -> None:
+    for process in [*worker.children(recursive=True), worker]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _serve(pipe: Any, recipe: bytes, n_envs: int) -> None:
     """Answers until the trainer's end of the pipe closes, however its process ends."""
-    # These reach the whole group, and the trainer needs the rest of its epoch before it saves.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    _outlast_signals()
+    multiprocessing.current_process().daemon = False  # Or it could start no process of its own.
     pool = None
     with contextlib.suppress(EOFError, OSError):
         while True:
             method, *arguments = pipe.recv()
             try:
-                pool = pool or in_this_process(_task(recipe), n_envs)
+                pool = pool or in_this_process(sending.unpack(recipe), n_envs)
                 answer = getattr(pool, method)(*arguments)
             except Error as error:
-                answer = error
+                answer = _plain(error)
             except Exception:
                 answer = WorkerError(
                     f"An environment raised in a worker:\n{traceback.format_exc()}"
@@ -118,11 +116,19 @@ def _serve(pipe: Any, recipe: bytes, n_envs: int) -> None:
         pool.close()
 
 
-def _task(recipe: bytes) -> RLTask:
-    make, spec, modules, config = cloudpickle.loads(recipe)
-    for module in modules:  # Gin would skip the bindings of what is not yet imported.
-        importlib.import_module(module)
-    gin.parse_config(config, skip_unknown=True)
-    if spec is not None:
-        gymnasium.registry.setdefault(spec.id, spec)
-    return make()
+def _outlast_signals() -> None:
+    """These reach the whole group, and the trainer needs the rest of its epoch before it saves.
+
+    A simulator that an environment starts must still obey them. It would inherit SIG_IGN, and
+    after a plain fork a handler too.
+    """
+    for number in (signal.SIGINT, signal.SIGTERM):
+        usual = signal.signal(number, lambda *_: None)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=functools.partial(signal.signal, number, usual))
+
+
+def _plain(error: Error) -> Error:
+    """Gin raises again in a subclass of its own making, which cannot be pickled."""
+    cls = next(x for x in type(error).__mro__ if getattr(errors, x.__name__, None) is x)
+    return cls(str(error))

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.spaces.fitting import as_numbers
 from trax_rl_ext.spaces.nests import Space
 
 MASK = "action_mask"
@@ -52,7 +53,18 @@ class Masked(spaces.Space[Any]):
                 f"{sum(self.sizes)}: one for each option of each discrete action. If it is no such "
                 "mask, set RLTask.use_action_mask = False."
             )
+        if flags.dtype.kind not in "biu" and not _are_finite(flags):
+            raise UsageError(
+                f"The action mask in {self.place} must have 1 for each allowed option and 0 for "
+                f"the others, but is {flags}."
+            )
         return flags != 0
+
+
+def _are_finite(flags: np.ndarray) -> bool:
+    """A mask that is added to logits has 0 for what is allowed, and would be read inverted."""
+    numbers = as_numbers(flags)
+    return numbers is not None and bool(np.isfinite(numbers).all())
 
 
 def unmasked(space: Space) -> Space:

@@ -35,6 +35,13 @@ def leaves(space: Space) -> list[Any]:
     return [leaf for part in parts(space).values() for leaf in leaves(part)]
 
 
+def named_leaves(space: Space, path: str = "") -> list[tuple[str, Any]]:
+    """Returns `leaves(space)`, each after the subscripts that lead to it."""
+    if isinstance(space, ARRAY_SPACES):
+        return [(path, space)]
+    return [x for key, part in parts(space).items() for x in named_leaves(part, f"{path}[{key!r}]")]
+
+
 def take_apart(space: Space, element: Any) -> list[Any]:
     """Returns an element's value for each of `leaves(space)`."""
     if isinstance(space, ARRAY_SPACES):

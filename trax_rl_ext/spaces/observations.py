@@ -1,5 +1,6 @@
 """How observations are stored: an array for each part, in nested dictionaries."""
 
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from gymnasium import spaces
 from trax_rl_ext import shapes
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import ShapeDtype, Tree
-from trax_rl_ext.spaces import nests
+from trax_rl_ext.spaces import fitting, nests
 from trax_rl_ext.spaces.masks import MASK, Masked, unmasked
 from trax_rl_ext.spaces.nests import Space
 
@@ -42,33 +43,32 @@ def stack_observations(space: Space, observations: Iterable[Any], mask: Any = No
     """Returns raw observations, which all have this mask, as one batch in their stored layout."""
     signatures, layout = jax.tree.flatten(observation_signature(space))
     rows = [observation_leaves(space, observation, mask) for observation in observations]
-    try:
-        columns = [np.array([row[i] for row in rows], x.dtype) for i, x in enumerate(signatures)]
-    except (TypeError, ValueError, OverflowError) as error:
-        raise _not_an_element(space, error) from error
-    own = nests.leaves(unmasked(space))
-    for leaf, column in zip(own, columns[-len(own) :], strict=True):
-        if fault := _fault(leaf, column):
+    own, columns = nests.leaves(unmasked(space)), []
+    for index, like in enumerate(signatures):
+        values = [row[index] for row in rows]
+        if (column := fitting.as_numbers(values)) is None:
+            raise _not_an_element(space, TypeError(f"{reprlib.repr(values[0])} is no array"))
+        is_mask = index < len(signatures) - len(own)
+        if not is_mask and (fault := _fault(own[index - len(signatures)], column)):
             raise UsageError(
                 f"An observation must be an element of {unmasked(space)}, but {fault}."
             )
+        columns.append(column.astype(like.dtype))
     return jax.tree.unflatten(layout, columns)
 
 
 def _signature(leaf: Space) -> ShapeDtype:
-    dtype = np.dtype(leaf.dtype)
-    if dtype.itemsize > 4:  # JAX computes in 32 bits. A Box may be too wide for such integers.
-        dtype = np.dtype(np.float32 if isinstance(leaf, spaces.Box) else np.int32)
-    return ShapeDtype(leaf.shape or (), dtype)
+    return ShapeDtype(leaf.shape or (), fitting.stored_dtype(leaf))
 
 
 def _fault(leaf: Space, column: np.ndarray) -> str | None:
     if column.shape[1:] != leaf.shape:
         return f"has shape {column.shape[1:]}"
-    is_wrong = ~np.isfinite(column)
-    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-        is_wrong = (column < leaf.start) | (column >= leaf.start + sizes)
+    with np.errstate(over="ignore"):
+        is_wrong = ~np.isfinite(column.astype(np.float32))
+    is_wrong |= fitting.changed_by_storing(leaf, column)
+    if not isinstance(leaf, spaces.Box):
+        is_wrong |= fitting.lost_by_encoding(leaf, column)
     return f"is {column[is_wrong][0]}" if is_wrong.any() else None
 
 

@@ -38,7 +38,7 @@ class Binder:
         self.has_memory = False
         """Whether any network so far keeps something from step to step."""
         self._task = task
-        self._normalizes = normalize_observations
+        self._normalizes = normalize_observations or task.normalizes_observations
         self._scales_pixels = scale_pixels
         self._horizon = horizon
         self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
