@@ -10,6 +10,7 @@ import time
 
 import gin
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -18,6 +19,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import ClipReward, NormalizeReward, TransformReward
 
 from tests.envs.samples import Counter, first_step_of_pool
+from trax_rl_ext import spaces
 from trax_rl_ext.envs import RLTask, atari, pools
 from trax_rl_ext.envs.twins import TWINS
 from trax_rl_ext.envs.workers import Workers
@@ -224,6 +226,23 @@ def test_envpool_gives_its_action_masks_in_arrays_that_stay_as_they_are():
         copies.append([x.copy() for x in step.columns])
     assert not np.all([masks for masks, _ in columns])
     np.testing.assert_equal(columns, copies)
+
+
+@pytest.mark.parametrize("env_id", ["Reacher-v5", "MiniGrid-Empty-5x5-v0", "Maze-v0", "Taxi-v3"])
+def test_a_pool_of_envpool_gives_what_its_own_step_does(env_id):
+    task = RLTask(env_id, backend="envpool", info_keys=["reward_dist", "elapsed_step", "done"])
+    pool, env = pools.in_this_process(task, 3), task.make_env()
+    pool.reset(np.arange(3), np.array([5, 6, 7]))
+    env.reset(seed=7)
+    actions = np.ones((2, *task.action_space.shape), task.action_space.dtype)
+    for _ in range(3):
+        step = pool.step(np.array([0, 2]), actions)
+        observation, reward, _, _, info = env.step(actions[1])
+        expected = spaces.stack_observations(task.observed_space, [observation])
+        np.testing.assert_equal([x[1:] for x in step.columns], jax.tree.leaves(expected))
+        logged = np.float32([reward, *(info.get(key, np.nan) for key in task.info_keys)])
+        np.testing.assert_array_equal([step.rewards[1], *step.infos[1]], logged)
+        assert step.rewards.dtype == np.float32
 
 
 @pytest.mark.parametrize(

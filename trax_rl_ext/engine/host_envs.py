@@ -66,8 +66,9 @@ class HostEnvs:
         self._lengths += is_playing
         actions, (indices,) = np.asarray(actions), is_playing.nonzero()
         self._check_finite([non_finite.ACTIONS], [actions])
-        stepped = self._pool.step(indices, actions[indices])
-        if len(indices) < len(self):
+        are_all = len(indices) == len(is_playing)
+        stepped = self._pool.step(indices, actions if are_all else actions[indices])
+        if not are_all:
             stepped = jax.tree.map(lambda rows: self._padded(rows, indices), stepped)
         self._columns, rewards, terminated, truncated, own_rewards, infos = stepped
         self._check_finite([*self._names, non_finite.REWARDS], [*self._columns, rewards])
@@ -96,7 +97,8 @@ class HostEnvs:
     def _check_finite(self, names: Sequence[str], columns: Sequence[np.ndarray]) -> None:
         """At once, so that no environment gets an action that was chosen for a NaN."""
         for name, column in zip(names, columns, strict=True):
-            if column.dtype.kind == "f" and not np.isfinite(column).all():
+            # On so few numbers, searching the bytes takes half the time of `all`.
+            if column.dtype.kind == "f" and 0 in np.isfinite(column).tobytes():
                 index = np.argwhere(~np.isfinite(column))[0, 0]
                 raise non_finite.in_environment(
                     name, self._first_index + index, self._lengths[index]

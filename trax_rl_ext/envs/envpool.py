@@ -1,5 +1,6 @@
 """One environment of envpool, whose simulators are written in C++."""
 
+import os
 import types
 import warnings
 from collections.abc import Mapping, Sequence
@@ -12,8 +13,8 @@ import numpy as np
 from trax_rl_ext.errors import UsageError, import_extra, suggestion
 from trax_rl_ext.spaces import MASK
 
+ENVPOOLS_MASK = "legal_action_mask"
 _NO_LIMIT = 2**31 - 1
-_MASK = "legal_action_mask"
 # In these families the limit does nothing but end an episode. In MiniGrid it also scales the
 # reward, and in others an episode ends by a clock of its own.
 _PLAINLY_LIMITED = (
@@ -59,14 +60,22 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
         with warnings.catch_warnings(action="ignore"):  # Of the precision of its own bounds.
             self.observation_space = self._one.observation_space
             self.action_space = self._one.action_space
+        self.state_keys: list[str] = list(self._one._state_keys)
+        """What its C++ class returns, in order."""
+        observed = [key for key in self.state_keys if key.partition(":")[0] == "obs"]
+        self.observation_keys = sorted(observed, key=lambda key: key.split("."))
+        """Those of each leaf of the observation space."""
+        self.action_dtype = self._one._spec._action_spec[-1][0]
         self.spec: Any = types.SimpleNamespace(id=env_id)
 
     def make_copies(self, seeds: Sequence[int]) -> Any:
         """Returns a pool of envpool's own, which takes seeds only as it is made."""
         import envpool
 
+        is_chosen = "num_threads" in self._options
+        options = ({} if is_chosen else _threading(len(seeds))) | self._options
         return self._made_by(
-            envpool.make_gymnasium, num_envs=len(seeds), seed=list(seeds), **self._options
+            envpool.make_gymnasium, num_envs=len(seeds), seed=list(seeds), **options
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -74,11 +83,11 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
             self._one.close()
             self._one = self.make_copies([seed])
         observations, info = self._one.reset()
-        return _first(observations), _first(with_mask(info))
+        return _first(observations), _first(_with_mask(info))
 
     def step(self, action: Any) -> Any:
         *results, info = self._one.step(np.asarray(action)[None])
-        return *_first(results), _first(with_mask(info))
+        return *_first(results), _first(_with_mask(info))
 
     def close(self) -> None:
         self._one.close()
@@ -92,9 +101,18 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
             ) from error
 
 
-def with_mask(info: dict[str, Any]) -> dict[str, Any]:
-    """Returns envpool's info, with any action mask under the usual key."""
-    return info | {MASK: info[_MASK]} if _MASK in info else info
+def _with_mask(info: dict[str, Any]) -> dict[str, Any]:
+    return info | {MASK: info[ENVPOOLS_MASK]} if ENVPOOLS_MASK in info else info
+
+
+def _threading(n_envs: int) -> dict[str, int]:
+    """Gives each thread a core of its own, if there is a thread for every core of the machine.
+
+    Linux often wakes several on one core, where a short step is over before it moves them.
+    """
+    n_cores = os.cpu_count() or 1
+    has_all = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == n_cores
+    return {"thread_affinity_offset": 0} if has_all and n_envs >= n_cores else {}
 
 
 def _limit_for_envpool(family: str, config: Mapping[str, Any], limit: int) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from trax_rl_ext import spaces
 from trax_rl_ext.envs import making, normalizers, readings
 from trax_rl_ext.envs.action_masks import read_mask
-from trax_rl_ext.envs.envpool import EnvPoolEnv, with_mask
+from trax_rl_ext.envs.envpool import ENVPOOLS_MASK, EnvPoolEnv
 from trax_rl_ext.envs.own_rewards import meter_of
 from trax_rl_ext.envs.task import RLTask
 from trax_rl_ext.errors import UsageError
@@ -145,13 +145,18 @@ class Loop:
 
 
 class Threads:
-    """envpool steps these side by side, outside Python."""
+    """envpool steps these side by side, outside Python.
+
+    This exchanges flat lists with its C++ class. Its Python `step`, which nests and unnests them,
+    would add a quarter to a step of HalfCheetah.
+    """
 
     def __init__(self, task: RLTask, recipe: EnvPoolEnv, n_envs: int) -> None:
         self._task, self._recipe, self._n_envs = task, recipe, n_envs
         self._entries = _entries(task)
         space = task.observed_space
-        self._has_mask = isinstance(space, spaces.Masked) and space.is_apart
+        has_mask = isinstance(space, spaces.Masked) and space.is_apart
+        self._column_keys = [f"info:{ENVPOOLS_MASK}"] * has_mask + recipe.observation_keys
         self._copies: Any = None
 
     def __len__(self) -> int:
@@ -161,19 +166,24 @@ class Threads:
         if seeds is not None:
             self.close()
             self._copies = self._recipe.make_copies(seeds.tolist())
-        return self._columns(*self._copies.reset(indices.astype(np.int32)))
+        self._copies._reset(indices.astype(np.int32))
+        state = self._receive()
+        return _finished(self._entries, [state[key] for key in self._column_keys])
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
-        task = self._task
+        task, recipe, ids = self._task, self._recipe, indices.astype(np.int32)
         values = spaces.action_parts(task.action_space, actions)
-        observations, rewards, terminated, truncated, info = self._copies.step(values, indices)
-        if self._recipe.max_steps is not None:
-            truncated = truncated | (info["elapsed_step"] >= self._recipe.max_steps)
-        rewards = rewards.astype(np.float32, copy=False)
-        infos = np.empty((len(indices), len(task.info_keys)), np.float32)
+        self._copies._send([ids, ids, values.astype(recipe.action_dtype, order="C")])
+        state = self._receive()
+        rewards, truncated = state["reward"], state["trunc"]
+        terminated = state["done"] > truncated
+        if recipe.max_steps is not None:
+            truncated = truncated | (state["elapsed_step"] >= recipe.max_steps)
+        infos = np.empty((len(ids), len(task.info_keys)), np.float32)
         for column, key in enumerate(task.info_keys):
-            infos[:, column] = readings.logged(task.env_name, info, key, indices.shape)
-        columns = self._columns(observations, info, terminated)
+            info = {key: state.get(key if key == "elapsed_step" else f"info:{key}")}
+            infos[:, column] = readings.logged(task.env_name, info, key, ids.shape)
+        columns = _finished(self._entries, [state[key] for key in self._column_keys], terminated)
         return Stepped(columns, rewards, terminated, truncated, rewards, infos)
 
     def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
@@ -187,10 +197,8 @@ class Threads:
             self._copies.close()
         self._copies = None
 
-    def _columns(self, observed: Any, info: Any, terminated: np.ndarray | None = None) -> Columns:
-        masks = [with_mask(info)[MASK]] if self._has_mask else []
-        parts = spaces.observation_leaves(self._task.observation_space, observed)
-        return _finished(self._entries, [*masks, *parts], terminated)
+    def _receive(self) -> dict[str, np.ndarray]:
+        return dict(zip(self._recipe.state_keys, self._copies._recv(), strict=True))
 
 
 def _entries(task: RLTask) -> list[readings.Entry]:

@@ -39,6 +39,8 @@ def action_shape(space: Space) -> tuple[int, ...]:
 
 def action_parts(space: Space, actions: Array | np.ndarray) -> Tree:
     """Returns values of `space`, nested as observations are: clips a Box, and adds a `start`."""
+    if isinstance(space, ARRAY_SPACES):
+        return _within(space, actions)
     values = iter(_values(space, actions))
     return nests.map_leaves(lambda leaf: next(values), space)
 
