@@ -28,7 +28,8 @@ def test_a_game_without_an_idle_action_begins_with_idle_frames():
 
 
 def test_the_emulators_own_limit_is_seen_and_can_be_lifted():
-    assert rl.RLTask(lambda: rl.envs.atari("pong"), use_action_mask=False).max_steps == 27_000
+    task = rl.RLTask(lambda: rl.envs.atari("pong"), use_action_mask=False)
+    assert (task.max_steps, task.max_steps_to_plan_for) == (27_000, None)
     short = {"max_num_frames_per_episode": 12}
     for max_steps, expected in [(None, 3), (5, 5)]:
         task = rl.RLTask(

@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -243,6 +244,14 @@ def test_a_pool_of_envpool_gives_what_its_own_step_does(env_id):
         logged = np.float32([reward, *(info.get(key, np.nan) for key in task.info_keys)])
         np.testing.assert_array_equal([step.rewards[1], *step.infos[1]], logged)
         assert step.rewards.dtype == np.float32
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has these.")
+def test_envpool_leaves_the_scheduling_of_the_calling_thread_alone():
+    before = os.sched_getscheduler(0), os.sched_getaffinity(0)
+    pool = pools.in_this_process(RLTask("CartPole-v1", backend="envpool"), 4)
+    pool.reset(np.arange(4), np.arange(4))
+    assert (os.sched_getscheduler(0), os.sched_getaffinity(0)) == before
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ class HostRollout:
 
     def __init__(self, actor: Actor, envs: HostEnvs) -> None:
         self._actor = actor
-        self._envs = envs
+        self.envs = envs
         self._starts = self._is_playing = np.ones(len(envs), bool)
         self._memory: Tree = None
         self._is_midway = False
@@ -68,45 +68,45 @@ class HostRollout:
         if whole_episodes or not self._is_midway:
             self._start(variables, random)
         self._is_midway = False
-        self._is_playing = np.ones(len(self._envs), bool)
+        self._is_playing = np.ones(len(self.envs), bool)
         for t in range(n_steps):
             if t % _NOISE_BLOCK == 0:
                 noise_key = random.integers(2**32, size=2, dtype=np.uint32)
-                noise_shape = (min(n_steps, _NOISE_BLOCK), len(self._envs))
+                noise_shape = (min(n_steps, _NOISE_BLOCK), len(self.envs))
                 noise = temperature * np.asarray(self._actor.compiled_noise(noise_key, noise_shape))
-            yield self._memory, self._envs.observations, self._starts, noise[t % _NOISE_BLOCK]
+            yield self._memory, self.envs.observations, self._starts, noise[t % _NOISE_BLOCK]
             if whole_episodes:
                 self._is_playing = self._is_playing & ~self._starts
                 if not self._is_playing.any():
                     return
             elif self._starts.any():
-                self._envs.reset(np.flatnonzero(self._starts))
+                self.envs.reset(np.flatnonzero(self._starts))
         self._is_midway = not whole_episodes
 
     def take(self, decision: Decision) -> Trajectory:
         """Steps the environments, and returns that step, with arrays [B, ...]."""
         columns: dict[str, Tree] = {
-            "observations": self._envs.observations,
+            "observations": self.envs.observations,
             "actions": np.asarray(decision.points),
             "mask": self._is_playing,
             "starts": self._starts,
             "dist_inputs": np.asarray(decision.dist_inputs),
             "memory": self._memory,
         }
-        outcome = self._envs.step(decision.actions, self._is_playing)
+        outcome = self.envs.step(decision.actions, self._is_playing)
         self._starts, self._memory = outcome.terminated | outcome.truncated, decision.memory
         return Trajectory(**columns, **outcome._asdict())
 
     def close(self) -> None:
         """Closes the environments."""
-        self._envs.close()
+        self.envs.close()
 
     def _start(self, variables: tl.Variables, random: np.random.Generator) -> None:
-        n_envs = len(self._envs)
-        self._envs.reset(np.arange(n_envs), random.integers(2**31, size=n_envs))
+        n_envs = len(self.envs)
+        self.envs.reset(np.arange(n_envs), random.integers(2**31, size=n_envs))
         self._starts = np.ones_like(self._starts)
         if self._memory is None:
-            observations = shapes.zeros(self._envs.observations)
+            observations = shapes.zeros(self.envs.observations)
             self._memory = self._actor.blank_memory(variables, observations)
 
 

@@ -1,9 +1,10 @@
 """One environment of envpool, whose simulators are written in C++."""
 
+import contextlib
 import os
 import types
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -74,9 +75,10 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
 
         is_chosen = "num_threads" in self._options
         options = ({} if is_chosen else _threading(len(seeds))) | self._options
-        return self._made_by(
-            envpool.make_gymnasium, num_envs=len(seeds), seed=list(seeds), **options
-        )
+        with _starting_patient_threads():
+            return self._made_by(
+                envpool.make_gymnasium, num_envs=len(seeds), seed=list(seeds), **options
+            )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
@@ -113,6 +115,20 @@ def _threading(n_envs: int) -> dict[str, int]:
     n_cores = os.cpu_count() or 1
     has_all = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == n_cores
     return {"thread_affinity_offset": 0} if has_all and n_envs >= n_cores else {}
+
+
+@contextlib.contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads that start here do not interrupt the one that wakes them, before it wakes the rest.
+
+    That is all that Linux's batch policy changes, and a new thread inherits it.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(AttributeError, OSError):  # Other systems lack it, or forbid it.
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _limit_for_envpool(family: str, config: Mapping[str, Any], limit: int) -> int:

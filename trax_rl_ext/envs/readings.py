@@ -22,8 +22,9 @@ class Entry:
         self._shape, self._dtype = leaf.shape or (), fitting.stored_dtype(leaf)
         self._is_encoded_whole = fitting.is_encoded_whole(leaf)
         # One check of a wide column costs less than one of each row. An image is too large for it.
-        is_direct = self._is_encoded_whole and isinstance(leaf, Box)
-        self._draft_dtype = self._dtype if is_direct else np.dtype(np.float64)
+        self._is_direct = self._is_encoded_whole and isinstance(leaf, Box)
+        self._draft_dtype = self._dtype if self._is_direct else np.dtype(np.float64)
+        self._low, self._high = (x.astype(np.float64) for x in fitting.safe_range(leaf))
         self._takes_ints = not self._shape and self._draft_dtype.kind == "f"
         self._harmless: set[np.dtype[Any]] = set()
 
@@ -43,6 +44,10 @@ class Entry:
 
         No value is taken of a final state, so that may lie outside a discrete space.
         """
+        if not self._is_direct:  # The usual case, in few calls.
+            stored = np.fmin(np.fmax(draft, self._low), self._high).astype(self._dtype)
+            if 0 not in (stored == draft).tobytes():
+                return stored
         if draft.dtype != self._dtype:
             self._refuse(draft, fitting.changed_by_storing(self._leaf, draft))
         if not self._is_encoded_whole:

@@ -25,7 +25,7 @@ from trax_rl_ext.envs.jax_env import (
 from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
 from trax_rl_ext.envs.own_rewards import RewardMeter
 from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
-from trax_rl_ext.envs.time_limits import time_limit, with_time_limit
+from trax_rl_ext.envs.time_limits import emulators_limit, time_limit, with_time_limit
 from trax_rl_ext.envs.twins import TWINS, is_original
 from trax_rl_ext.errors import UsageError
 
@@ -124,6 +124,9 @@ class RLTask:
         spaces.check_spaces(self.observation_space, self.action_space)
         self.max_steps = time_limit(example)
         """The longest that an episode can be, or None if there is no known limit."""
+        is_emulators = max_steps is None and self.max_steps == emulators_limit(example)
+        self.max_steps_to_plan_for = None if is_emulators else self.max_steps
+        """The same, but for ALE's half hour of play, which is too long to size a buffer by."""
         self.jax_env = self._choose_jax_env()
         """The environment to compile, or None on the Gymnasium backend."""
         self.envpool_env = made if isinstance(made, EnvPoolEnv) else None

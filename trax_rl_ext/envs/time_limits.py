@@ -16,7 +16,7 @@ def time_limit(env: Env) -> int | None:
     limits = [x._max_episode_steps for x in chain(env) if isinstance(x, wrappers.TimeLimit)]
     if type(env.unwrapped).__module__.startswith("popgym."):  # These count their own steps.
         limits.append(getattr(env.unwrapped, "max_episode_length", 0))
-    return min(filter(None, [*limits, _emulators_limit(env)]), default=None)
+    return min(filter(None, [*limits, emulators_limit(env)]), default=None)
 
 
 def with_time_limit(env: Env, limit: int) -> Env:
@@ -24,14 +24,14 @@ def with_time_limit(env: Env, limit: int) -> Env:
     for link in chain(env):
         if isinstance(link, wrappers.TimeLimit):  # One deep in the chain cannot be taken out.
             link._max_episode_steps = sys.maxsize
-    if 0 < _emulators_limit(env) < limit:
+    if 0 < emulators_limit(env) < limit:
         game: Any = env.unwrapped
         game.ale.setInt(_ALES_LIMIT, 0)
         game.load_game()  # The emulator reads its settings only then.
     return wrappers.TimeLimit(env, limit)
 
 
-def _emulators_limit(env: Env) -> int:
+def emulators_limit(env: Env) -> int:
     """Returns the steps that fit into the frames which ALE allows, or 0 if it sets no limit."""
     game: Any = env.unwrapped
     if not any(cls.__module__.startswith("ale_py.") for cls in type(game).__mro__):

@@ -54,6 +54,8 @@ def traced_action(space: Space, action: Array) -> Any:
 
 def host_actions(space: Space, actions: Any) -> list[Any]:
     """Returns each of a batch of actions as new NumPy values that pass `space.contains`."""
+    if isinstance(space, spaces.Discrete):
+        return list((np.asarray(actions, np.int64) + space.start).astype(space.dtype))
     # Clipping in float64 keeps bounds that float32 would round outwards.
     values = _values(space, np.asarray(actions, np.float64))
     columns = [_rows(*pair) for pair in zip(nests.leaves(space), values, strict=True)]

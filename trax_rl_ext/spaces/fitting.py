@@ -65,9 +65,18 @@ def lost_by_encoding(leaf: Any, values: Any) -> Any:
     if isinstance(leaf, spaces.Box):
         is_rounded = values.astype(np.float32).astype(values.dtype) != values
         return is_rounded & (abs(values.astype(np.float32)) >= _EXACT_IN_FLOAT32)
-    sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-    first = np.asarray(leaf.start, np.int64)[(None,) * (values.ndim - len(leaf.shape))]
-    return (values < first) | (values >= first + sizes)
+    first, last = (x[(None,) * (values.ndim - x.ndim)] for x in safe_range(leaf))
+    return (values < first) | (values > last)
+
+
+def safe_range(leaf: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the ends of the integers that a space of integers surely stores and encodes."""
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        first = np.asarray(leaf.start, np.int64)
+        sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+        return first, np.asarray(first + np.asarray(sizes, np.int64) - 1)
+    last = 1 if is_encoded_whole(leaf) else _EXACT_IN_FLOAT32
+    return np.asarray(-last if np.dtype(leaf.dtype).kind == "i" else 0), np.asarray(last)
 
 
 def _is_real(value: Any) -> bool:
