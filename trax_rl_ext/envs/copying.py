@@ -133,7 +133,8 @@ def _members(value: Any) -> dict[Any, Any]:
     if library == "ale_py" and hasattr(value, "getInt"):
         return {key: getattr(value, getter)(key) for key, getter in _ALES_SETTINGS.items()}
     if library in _SIMULATORS:
-        found = inspect.getmembers(type(value), lambda x: isinstance(x, property) and x.fget)
+        found = [(k, x) for k, x in inspect.getmembers(type(value)) if isinstance(x, property)]
+        found = [(k, x) for k, x in found if x.fget]
         return {k: _frozen(getattr(value, k)) for k, x in found if x.fset or k in ("opt", "stat")}
     return getattr(value, "__dict__", {})
 

@@ -87,7 +87,7 @@ def _only_clips(link: Any) -> bool:
     """Whether it does what the encoder does after normalising, as in CleanRL's recipe."""
     if type(link) is not wrappers.TransformObservation:
         return False
-    shape = link.env.observation_space.shape
+    shape = link.env.observation_space.shape or ()
     ramp = np.linspace(0.5, 1, int(np.prod(shape)), dtype=np.float32).reshape(shape)
     probes = [size * ramp for size in (-1e4, -12, -1, 0, 0.1, 3, 12, 1e4)]
     return all(

@@ -205,7 +205,7 @@ def _entries(task: RLTask) -> list[readings.Entry]:
     """Returns one for each column."""
     space, masks = task.observed_space, []
     if isinstance(space, spaces.Masked) and space.is_apart:
-        flags = gymnasium.spaces.Box(0, 1, (sum(space.sizes),), np.bool_)
+        flags = gymnasium.spaces.Box(0, 1, (sum(space.sizes),), np.bool_)  # type: ignore[arg-type]
         masks = [readings.Entry(task.env_name, space.place, flags)]
     return masks + readings.entries(task.env_name, task.observation_space)
 
