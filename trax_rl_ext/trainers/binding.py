@@ -37,7 +37,7 @@ class Binder:
     ) -> None:
         self.paths = tl.Paths()
         self._task = task
-        self._normalizes = normalize_observations
+        self._normalizes = normalize_observations or task.normalizes_observations
         self._scales_pixels = scale_pixels
         self._horizon = horizon
         self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
