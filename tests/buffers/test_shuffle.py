@@ -1,4 +1,5 @@
 import functools
+import math
 
 import jax
 import numpy as np
@@ -38,6 +39,30 @@ def test_a_partial_pass_repeats_nothing_and_covers_the_whole_range(n_items):
     assert len(np.unique(indices)) == N_DRAWS
     assert 0 <= indices.min() <= indices.max() < n_items
     assert is_uniform(indices * 10 // n_items, 10)
+
+
+def slow_draws(key, n_items, n_draws):
+    def mix(x):
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+            x = (x ^ x >> shift) * factor % 2**32
+        return x ^ x >> 16
+
+    def permute(index, salts):
+        row, column = divmod(index, width)
+        for row_salt, column_salt in zip(salts[::2], salts[1::2], strict=True):
+            row = (row + mix((column + row_salt) % 2**32)) % height
+            column = (column + mix((row + column_salt) % 2**32)) % width
+        index = row * width + column
+        return index if index < n_items else permute(index, salts)
+
+    width = math.ceil(math.sqrt(n_items))
+    height, bits = math.ceil(n_items / width), jax.random.bits(key, (6,), np.uint32).tolist()
+    return [permute(i % n_items, [mix(i // n_items ^ x) for x in bits]) for i in range(n_draws)]
+
+
+@pytest.mark.parametrize("n_items", [1, 7, 64, 2048])
+def test_the_order_is_that_of_a_feistel_network_on_plain_integers(n_items):
+    assert draw(KEY, n_items)[:3000].tolist() == slow_draws(KEY, n_items, 3000)
 
 
 def test_no_items_give_index_zero():

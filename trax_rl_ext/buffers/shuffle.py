@@ -8,6 +8,7 @@ from trax_rl_ext.shapes import Array
 _N_ROUNDS = 3
 
 
+@jax.jit(static_argnames="n_draws")
 def shuffled_passes(key: Array, n_items: Array, n_draws: int) -> Array:
     """Returns `n_draws` indices: all of range(n_items) in random order, then again in another.
 

@@ -54,14 +54,18 @@ class Slices:
         if self._batch_size is None:
             return jnp.zeros((n_batches, 0), jnp.int32)
         is_real = self._slices["mask"].any(axis=1)
-        order = shuffled_passes(key, is_real.sum(), n_batches * self._batch_size)
+        n_draws = n_batches * self._batch_size
 
-        def past_padding(order: Array) -> Array:
-            return jnp.nonzero(is_real, size=len(is_real))[0][order].astype(order.dtype)
+        def of_all() -> Array:
+            return shuffled_passes(key, jnp.array(len(is_real), int), n_draws)
 
-        # Given a constant mask, XLA would search it while compiling, which is very slow.
-        order = jax.lax.cond(is_real.all(), lambda order: order, past_padding, order)
-        return order.reshape(n_batches, self._batch_size)
+        def of_real() -> Array:
+            (real,) = jnp.nonzero(is_real, size=len(is_real))
+            return real[shuffled_passes(key, is_real.sum(), n_draws)].astype(jnp.int32)
+
+        # A constant number of slices is shuffled much faster. And given a constant mask, XLA would
+        # search it while compiling, which takes minutes for a large epoch.
+        return jax.lax.cond(is_real.all(), of_all, of_real).reshape(n_batches, self._batch_size)
 
     def take(self, plan: Array) -> dict[str, Tree]:
         """Returns the columns of one batch."""
