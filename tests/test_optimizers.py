@@ -142,3 +142,9 @@ def test_adafactor_follows_its_definition():
         velocity = (velocity + 0.2 * np.sqrt(np.mean(weights**2)) * direction) / 2
         weights = 0.9 * weights - velocity
         assert_close(ours, weights)
+
+
+def test_the_norm_is_that_of_all_numbers_in_one_vector():
+    arrays = [np.random.default_rng(0).normal(size=shape) for shape in [(), (0,), (3,), (40, 50)]]
+    expected = np.linalg.norm(np.concatenate([np.ravel(array) for array in arrays]))
+    np.testing.assert_allclose(jax.jit(optimizers.norm)(arrays), expected, rtol=1e-6)

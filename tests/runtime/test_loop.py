@@ -64,7 +64,12 @@ class Awkward(samples.Signs):
     def step(self, state, action, key):
         inner, observation, reward, ends = super().step(state[0], action, key)
         own = jax.random.fold_in(state[2], 1)
-        return (inner, state[1], own), observation, reward * jax.random.uniform(own) + key[0] % 3, ends
+        return (
+            (inner, state[1], own),
+            observation,
+            reward * jax.random.uniform(own) + key[0] % 3,
+            ends,
+        )
 
 
 @in_both_kinds

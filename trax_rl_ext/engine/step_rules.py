@@ -77,6 +77,10 @@ class GradientStep:
         """Returns (weights, slots, logs) after a step along these gradients."""
         rate = self.schedule(n_steps)
         logs = {"gradients_l2": norm(gradients), "learning_rate": rate}
+        if jax.default_backend() == "cpu":
+            # A step that waits for all gradients works in place. XLA would otherwise copy the
+            # weights that later gradients still read. The norm is never negative.
+            rate = jnp.where(logs["gradients_l2"] < 0, 0, rate)
         clipped = self._groups(self.optimizer.clip(gradients))
         new_weights, slots = {}, dict(slots)
         for name, part in self._groups(weights).items():
