@@ -43,7 +43,7 @@ setup(
         "atari": ["ale-py>=0.11", "opencv-python-headless"],
         "box2d": ["gymnasium[box2d]"],
         "cuda": ["jax[cuda13]"],
-        "envpool": ["envpool>=1.2"],
+        "envpool": ["envpool>=1.2,<2"],
         "gymnax": ["gymnax>=1.0"],
         "minari": ["minari[hdf5]>=0.5.4", "pillow"],
         "mujoco": ["gymnasium[mujoco]"],
@@ -56,7 +56,7 @@ setup(
         "dev": [
             "ale-py>=0.11",
             "build",
-            "envpool>=1.2",
+            "envpool>=1.2,<2",
             "flax",
             "gym",
             "gymnasium[box2d,mujoco]",

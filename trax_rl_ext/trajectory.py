@@ -36,10 +36,12 @@ class Trajectory(NamedTuple):
     """Those of the environment beneath the task's wrappers, if it has any. They are only logged."""
     infos: Tree = ()
     """[B, T, keys]: the numbers under the task's `info_keys`, or NaN. They are only logged too."""
+    misfits: Tree = ()
+    """[B, T, entries]: which of a JAX environment's results were changed by storing them."""
 
     def without_logs(self) -> "Trajectory":
         """Returns what a buffer keeps."""
-        return self._replace(own_rewards=(), infos=())
+        return self._replace(own_rewards=(), infos=(), misfits=())
 
     @property
     def logged_rewards(self) -> Array:

@@ -95,3 +95,11 @@ def test_new_environments_go_on_from_the_statistics_of_rewards():
     np.testing.assert_array_equal(restored.reward_statistics(), first.reward_statistics())
     assert play(restored, 1)[0] == pytest.approx(rewards[-1], rel=0.5)
     assert rewards[0] > 5 * rewards[-1]
+
+
+def test_a_resumed_run_scales_rewards_as_it_did(tmp_path):
+    task = rl.RLTask(Side, n_envs=4, wrappers=[NormalizeReward])
+    for n_steps in (16, 32):
+        trainer = train(make_small(VPG, task, output_dir=tmp_path))
+        counts = trainer._driver.rollout.envs.reward_statistics()[:, 0, 2]
+        assert counts.tolist() == pytest.approx([n_steps] * 4, abs=0.01)

@@ -11,9 +11,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.wrappers import ClipReward, OrderEnforcing, TransformReward
 
 from tests.envs.samples import Walk, first_step_of_pool
+from tests.trainers.catalog import VPG, make_small, train
 from trax_rl_ext import spaces
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.errors import TrainingError, UsageError
 
 BYTES, FLOATS = Box(0, 255, (2,), np.uint8), Box(-1, 1, (2,))
 ZEROS = np.zeros(2, np.float32)
@@ -174,3 +175,13 @@ def test_a_jax_environment_is_checked_too():
         first_step_of_pool(RLTask(jax_env(BYTES, jnp.array([300, 0]))))
     whole = first_step_of_pool(RLTask(jax_env(BYTES, jnp.array([255.0, 1.0]), terminated=1.0)))
     assert (whole.columns[0].tolist(), *whole.terminated) == ([[255, 1]], True)
+
+
+@pytest.mark.parametrize(("space", "scale"), [(Discrete(3), 1), (Box(0, 255, (), np.uint8), 100)])
+def test_compiled_training_stops_at_a_value_that_does_not_fit(space, scale):
+    env = Walk()
+    env.observation_space = space
+    env.reset = lambda key: (jnp.int32(0), jnp.int32(0))
+    env.step = lambda count, action, key: (count + 1, scale * (count + 1), 0.0, False)
+    with pytest.raises(TrainingError, match=r"observations has a value .* step 3 "):
+        train(make_small(VPG, RLTask(env, n_envs=4)))

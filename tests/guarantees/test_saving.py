@@ -279,3 +279,16 @@ def test_a_run_folder_of_format_1_opens_whole(name, tmp_path):
     assert len(trainer.history["rl/n_epochs"]) == before["n_epochs"]
     assert jax.tree.leaves(train(trainer).weights)
     assert summary(folder)["n_updates"] > before["n_updates"]
+
+
+def test_a_run_of_format_1_whose_wrappers_normalised_resumes_and_keeps_their_statistics(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "normalized", tmp_path / "run")
+    wrappers = [gymnasium.wrappers.NormalizeReward, gymnasium.wrappers.NormalizeObservation]
+    task = rl.RLTask("CartPole-v1", n_envs=4, max_steps=12, wrappers=wrappers)
+    resumed = make_small(VPG, task, output_dir=folder)
+    assert sha256(resumed.weights) == summary(folder)["weights_sha256"]
+    (((mean, count), (variance, _)),) = resumed._learned.variables.state.values()
+    assert (mean.tolist(), variance.tolist(), count) == ([0] * 4, [1] * 4, 0)
+    assert train(resumed).current_epoch == 2
+    (((_, count), _),) = rl.load_policy(folder).variables.state.values()
+    assert count == 64

@@ -64,7 +64,12 @@ class Awkward(samples.Signs):
     def step(self, state, action, key):
         inner, observation, reward, ends = super().step(state[0], action, key)
         own = jax.random.fold_in(state[2], 1)
-        return (inner, state[1], own), observation, reward * jax.random.uniform(own) + key[0] % 3, ends
+        return (
+            (inner, state[1], own),
+            observation,
+            reward * jax.random.uniform(own) + key[0] % 3,
+            ends,
+        )
 
 
 @in_both_kinds
@@ -89,7 +94,7 @@ def test_a_run_is_saved_and_stopped_before_its_count_of_steps_overflows(tmp_path
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", Awkward], ids=str)
 def test_the_devices_evaluation_plays_the_episodes_of_evaluate(env):
-    task = rl.RLTask(env, n_envs=3, max_steps=30)
+    task = rl.RLTask(env, n_envs=3, max_steps=200)
     trainer = VPG(task, model_fn=rl.models.Policy, n_eval_episodes=5, seed=4)
     evaluation = trainer._evaluation(is_batched=False)
     returns, _ = jax.jit(evaluation.play)(trainer._learned, evaluation.starts(4))

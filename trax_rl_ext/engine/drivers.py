@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.engine import epoch_loop
@@ -208,7 +209,12 @@ class HostDriver(Driver):
         placement = self.placement
         key, is_random = placement.local(self._compiled_orders(state))
         key = jax.random.fold_in(key, placement.host) if placement.host else key
+        if self._rollout is None and self.task.n_reward_normalizers:
+            shares = np.split(np.asarray(placement.gather(state).envs), placement.n_hosts)
+            self.rollout.envs.restore_reward_statistics(shares[placement.host])
         new = self.rollout.collect(placement.local(state.variables), key, self._share, is_random)
+        if self.task.n_reward_normalizers:
+            state = state._replace(envs=placement.put_shares(self.rollout.envs.reward_statistics()))
         state, n_taken = self._compiled_learn(state, placement.put_shares(new))
         # Counted here if possible, so that another run can collect while this one learns.
         return state, int(new.mask.sum() if placement.n_hosts == 1 else n_taken)
@@ -227,3 +233,7 @@ class HostDriver(Driver):
         if self._rollout is not None:
             self._rollout.close()
         self._rollout = None
+
+    def _first_state(self, key: Array) -> TrainState:
+        state, n = super()._first_state(key), self.task.n_reward_normalizers
+        return state._replace(envs=jnp.zeros((self.shape.n_envs, n, 3))) if n else state

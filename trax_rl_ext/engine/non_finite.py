@@ -17,6 +17,7 @@ _OF_LEARNING = (
     "Check the loss, or lower the learning rate. --jax_debug_nans finds the operation, and "
     "tl.BreakOnNonFinite() stops there."
 )
+_MISFIT = " has a value that its space cannot hold"
 ACTIONS, REWARDS = "The policy's action", "The field rewards"
 
 
@@ -33,6 +34,7 @@ class NonFinite:
     def none(cls, observations: Tree, checked_values: Sequence[str]) -> "NonFinite":
         """Returns nothing found, in these values or in experience with such observations."""
         names = [*observation_names(observations), ACTIONS, REWARDS, *checked_values]
+        names += _misfit_names(observations)
         return cls(jnp.zeros(3, jnp.int32), tuple(names))
 
     @property
@@ -60,6 +62,10 @@ class NonFinite:
             (REWARDS, new.rewards, 0),
         ]
         broken = [~jnp.isfinite(x).all(axis=range(2, x.ndim)) for _, x, _ in in_order]
+        if not isinstance(new.misfits, tuple):
+            flags = jnp.unstack(new.misfits, axis=-1)
+            misfits = zip(_misfit_names(new.observations), flags, strict=True)
+            in_order, broken = [*((k, x, 0) for k, x in misfits), *in_order], [*flags, *broken]
 
         def locate(so_far: NonFinite) -> NonFinite:
             is_broken = jnp.stack(broken, axis=-1)
@@ -87,6 +93,11 @@ class NonFinite:
 
 def in_environment(name: str, index: int, step: int) -> TrainingError:
     """Returns the error for something in an environment's step, of which the reset is number 0."""
+    if name.endswith(_MISFIT):
+        return TrainingError(
+            f"{name}, in environment {index}, at or just after step {step} of an episode. Widen "
+            "the space, or change the value. With RLTask.backend = 'gymnasium' the error shows it."
+        )
     when = f"step {step} of an episode" if step else "the reset that begins an episode (step 0)"
     advice = _OF_LEARNING if name == ACTIONS else _OF_ENVIRONMENTS
     return TrainingError(f"{name} is not finite in environment {index}, at {when}. {advice}")
@@ -95,6 +106,10 @@ def in_environment(name: str, index: int, step: int) -> TrainingError:
 def in_learning(name: str) -> TrainingError:
     """Returns the error for a loss, a gradient or a weight."""
     return TrainingError(f"{name} is not finite. {_OF_LEARNING}")
+
+
+def _misfit_names(observations: Tree) -> list[str]:
+    return [name + _MISFIT for name in (*observation_names(observations), "The field terminated")]
 
 
 def observation_names(observations: Tree) -> list[str]:

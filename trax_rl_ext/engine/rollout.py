@@ -1,7 +1,7 @@
 """Collects an epoch's experience from environments written in JAX."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from trax_rl_ext import shapes, spaces
 from trax_rl_ext.engine.acting import Actor
 from trax_rl_ext.envs import JaxEnv
 from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.spaces import fitting
 from trax_rl_ext.trajectory import Trajectory
 
 
@@ -62,12 +63,12 @@ class Rollout:
             episodes = self.start(variables, start_key)
 
         def step(now: Episodes, inputs: tuple[Array, Tree, Array]) -> tuple[Episodes, Trajectory]:
-            noise, fresh, keys = inputs
+            noise, (*fresh, misfits_of_reset), keys = inputs
             starts = now.n_steps == 0
             decision = self.actor.act(
                 variables, now.memory, now.observations, starts, noise, is_random
             )
-            states, observations, rewards, terminated = jax.vmap(self._step)(
+            states, observations, rewards, terminated, misfits = jax.vmap(self._checked_step)(
                 now.states, decision.actions, keys
             )
             count = now.n_steps + 1
@@ -88,11 +89,14 @@ class Rollout:
                 starts=starts,
                 dist_inputs=decision.dist_inputs,
                 memory=now.memory,
+                misfits=_either(misfits, misfits_of_reset),
             )
 
         # Random numbers drawn in bulk cost a fraction of those drawn step by step.
         noise = self.actor.distribution.noise(noise_key, (n_steps, n_envs))
-        fresh = jax.vmap(jax.vmap(self._reset))(jax.random.split(reset_key, (n_steps, n_envs)))
+        fresh = jax.vmap(jax.vmap(self._checked_reset))(
+            jax.random.split(reset_key, (n_steps, n_envs))
+        )
         keys = jax.random.split(step_key, (n_steps, n_envs))
         episodes, by_time = jax.lax.scan(step, episodes, (noise, fresh, keys))
         rows: Trajectory = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
@@ -100,16 +104,44 @@ class Rollout:
         return episodes, rows._replace(mask=mask)
 
     def _reset(self, key: Array) -> tuple[Tree, Tree]:
-        state, observation = self.env.reset(key)
-        return state, self._stored(observation)
+        return self._checked_reset(key)[:2]
 
     def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Tree, Array, Array]:
+        return self._checked_step(state, action, key)[:4]
+
+    def _checked_reset(self, key: Array) -> tuple[Tree, Tree, Tree]:
+        state, observation = self.env.reset(key)
+        return state, self._stored(observation), self._misfits(observation, False)
+
+    def _checked_step(
+        self, state: Tree, action: Array, key: Array
+    ) -> tuple[Tree, Tree, Array, Array, Tree]:
         element = spaces.traced_action(self.env.action_space, action)
         state, observation, reward, terminated = self.env.step(state, element, key)
-        return state, self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
+        results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
+        return state, *results, self._misfits(observation, terminated)
+
+    def _misfits(self, observation: Tree, terminated: Any) -> Tree:
+        """Flags each array of the observation, then `terminated`, unless dtypes rule all out."""
+        space, is_final = self.env.observation_space, jnp.bool_(terminated)
+        parts = map(jnp.asarray, spaces.observation_leaves(space, observation))
+        pairs = [
+            (fitting.changed_by_storing(leaf, x), fitting.lost_by_encoding(leaf, x))
+            for leaf, x in zip(spaces.leaves(space), parts, strict=True)
+        ]
+        is_flag = jnp.result_type(terminated) == jnp.bool_
+        if is_flag and all(x is False for pair in pairs for x in pair):
+            return None
+        flags = [jnp.any(changed) | (jnp.any(lost) & ~is_final) for changed, lost in pairs]
+        return jnp.stack([*flags, is_final != terminated])
 
     def _stored(self, observation: Tree) -> Tree:
         space = self.env.observation_space
         signatures, layout = jax.tree.flatten(spaces.observation_signature(space))
         parts = zip(spaces.observation_leaves(space, observation), signatures, strict=True)
         return jax.tree.unflatten(layout, [jnp.asarray(part, like.dtype) for part, like in parts])
+
+
+def _either(*flags: Array | None) -> Tree:
+    given = [x for x in flags if x is not None]
+    return jnp.stack(given).any(axis=0) if given else ()

@@ -38,7 +38,7 @@ class TrainState(NamedTuple):
     totals: Totals
     non_finite: NonFinite
     envs: Tree = ()
-    """The episodes under way in compiled environments."""
+    """The episodes under way in compiled environments, or the statistics of `NormalizeReward`."""
     initializations: Tree = ()
     """Those of a meta-learner that has several."""
     hyperparams: Mapping[str, Array] = {}

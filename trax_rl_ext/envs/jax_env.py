@@ -95,7 +95,10 @@ def _check_first_values(env: JaxEnv, action: Tree) -> None:
 
 
 class GymnasiumAdapter(gymnasium.Env[Any, Any]):
-    """Runs a `JaxEnv` one step at a time, without its time limit."""
+    """Runs a `JaxEnv` one step at a time, without its time limit.
+
+    All keys of an episode follow from one number, so that the device can play the same episode.
+    """
 
     def __init__(self, env: JaxEnv) -> None:
         self.observation_space = env.observation_space
@@ -107,18 +110,17 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, observation = _reset(self._env, self._seed())
+        self._episode_seed, self._n_steps = self.np_random.integers(2**32, dtype=np.uint32), 0
+        self._state, observation = _reset(self._env, self._episode_seed)
         return self._to_host(observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._state, observation, reward, terminated = _step(
-            self._env, self._state, action, self._seed()
+            self._env, self._state, action, self._episode_seed, np.uint32(self._n_steps)
         )
+        self._n_steps += 1
         is_final = readings.flag(self._name, "terminated", np.asarray(terminated)[()])
         return self._to_host(observation), float(reward), is_final, False, {}
-
-    def _seed(self) -> np.uint32:
-        return self.np_random.integers(2**32, dtype=np.uint32)
 
     def _to_host(self, observation: Tree) -> Any:
         space = self.observation_space
@@ -171,5 +173,5 @@ def _reset(env: Partial, seed: Array) -> tuple[Tree, Array]:
 
 
 @jax.jit
-def _step(env: Partial, state: Tree, action: Array, seed: Array) -> tuple[Any, ...]:
-    return env().step(state, action, jax.random.PRNGKey(seed))
+def _step(env: Partial, state: Tree, action: Array, seed: Array, time: Array) -> tuple[Any, ...]:
+    return env().step(state, action, jax.random.fold_in(jax.random.PRNGKey(seed), time))

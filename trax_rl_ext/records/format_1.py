@@ -1,8 +1,9 @@
 """Reads the checkpoints of format 1, which Orbax wrote."""
 
 import json
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from trax_rl_ext.records.arrays import Arrays, sha256
 
 FACTS = "facts/metadata"
+_STATISTICS = re.compile(r"envs|.*:state:\w+/Encoder\.0/(.*/)?Normalize\.\d+:\d:\d")
 
 
 def read(folder: Path, items: Sequence[str]) -> tuple[dict[str, Any], dict[str, Arrays]]:
@@ -27,6 +29,16 @@ def read(folder: Path, items: Sequence[str]) -> tuple[dict[str, Any], dict[str, 
         if sha256(found[item]) != contents["sha256"]:
             raise ValueError(f"its {item} does not match its checksum")
     return facts, found
+
+
+def with_statistics_of_wrappers(stored: Arrays, wanted: Mapping[str, Any]) -> Arrays:
+    """Adds the statistics of Gymnasium's two normalisers as they begin. Format 1 has none."""
+    added = {
+        name: np.full(x.shape, name.endswith(":1:0"), x.dtype)  # That entry is a variance.
+        for name, x in wanted.items()
+        if _STATISTICS.fullmatch(name)
+    }
+    return added | stored
 
 
 def _restore(path: Path) -> Any:

@@ -13,8 +13,8 @@ import numpy as np
 from trax_rl_ext.engine import TrainState
 from trax_rl_ext.engine.non_finite import NonFinite
 from trax_rl_ext.errors import RunFolderError
-from trax_rl_ext.records import events, provenance
-from trax_rl_ext.records.arrays import fill, sha256
+from trax_rl_ext.records import events, format_1, provenance
+from trax_rl_ext.records.arrays import fill, named_arrays, sha256
 from trax_rl_ext.records.changes import InForce
 from trax_rl_ext.records.checkpoints import Checkpoint
 from trax_rl_ext.records.config_text import RunConfig
@@ -36,6 +36,7 @@ class Subject:
     """What a folder must agree with to be resumed, whatever changes are allowed."""
     config: RunConfig
     backend: str
+    has_normalizing_wrappers: bool
     policy_update: str
     policy_description: dict[str, Any]
     policy_arrays: Callable[[TrainState], Tree]
@@ -80,6 +81,9 @@ class Checkpointer:
             return RunProgress(), None
         number, facts, _ = checkpoint = self.folder.checkpoints.load("state", "policy")
         self._check_same_run(facts, allow_changes)
+        if facts["format_version"] == 1 and self.subject.has_normalizing_wrappers:
+            wanted, stored = named_arrays(signature), checkpoint.items["state"]
+            checkpoint.items["state"] = format_1.with_statistics_of_wrappers(stored, wanted)
         state = _restored_state(checkpoint, signature)
         self._saved_epoch, self._event_sizes, self._best_return = number, facts["event_sizes"], None
         self._note_weights(state)

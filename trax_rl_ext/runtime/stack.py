@@ -28,7 +28,8 @@ _MOST_ROWS_FETCHED_ONE_BY_ONE = 8
 
 def can_stack(driver: Driver) -> bool:
     """Whether a driver's runs can share their calls. Those that read a dataset cannot."""
-    return driver.epoch is not None or isinstance(driver, HostDriver)
+    is_stateless = isinstance(driver, HostDriver) and not driver.task.n_reward_normalizers
+    return driver.epoch is not None or is_stateless
 
 
 class StackPrograms:

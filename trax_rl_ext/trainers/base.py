@@ -439,10 +439,12 @@ class Trainer(abc.ABC):
 
     @functools.cached_property
     def _subject(self) -> Subject:
+        task = self.task
         return Subject(
             identity=self._identity(),
             config=self._config,
-            backend=self.task.backend,
+            backend=task.backend,
+            has_normalizing_wrappers=task.normalizes_observations or task.n_reward_normalizers > 0,
             policy_update=self._name_of_policy_update,
             policy_description=self._describe_policy(),
             policy_arrays=self._policy_arrays,

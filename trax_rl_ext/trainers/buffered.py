@@ -59,7 +59,7 @@ class BufferedTrainer(OffPolicyTrainer):
         if requested is not None:
             return requested
         if self._batching == "tape":
-            two_episodes = 2 * (self.task.max_steps or 0) or _TAPE_WITHOUT_TIME_LIMIT
+            two_episodes = 2 * (self.task.max_steps_to_plan_for or 0) or _TAPE_WITHOUT_TIME_LIMIT
             return max(_BATCH_SIZE, two_episodes)
         return -(-_BATCH_SIZE // length) * length if self._batching == "segments" else _BATCH_SIZE
 

@@ -42,8 +42,8 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
         return losses.A2CLoss()
 
     def _default_epoch_shape(self) -> engine.EpochShape:
-        if self.task.max_steps is not None:
-            return engine.EpochShape(8, self.task.max_steps, whole_episodes=True)
+        if (limit := self.task.max_steps_to_plan_for) is not None:
+            return engine.EpochShape(8, limit, whole_episodes=True)
         shape = epochs.of_steps(self.task, 128)
         _logger.warning(
             "%s has no time limit, so a return counts at most %d rewards. If episodes last longer, "

@@ -143,9 +143,9 @@ class Agent(Trainer):
         return Binder(self.task, self.normalize_observations, False, horizon)
 
     def _default_epoch_shape(self) -> engine.EpochShape:
-        if self.task.max_steps is None:
+        if (limit := self.task.max_steps_to_plan_for) is None:
             return super()._default_epoch_shape()
-        return engine.EpochShape(_N_TRAJECTORIES, self.task.max_steps, whole_episodes=True)
+        return engine.EpochShape(_N_TRAJECTORIES, limit, whole_episodes=True)
 
     def _score(self) -> Score:
         """The run's score is that of the lowest temperature and the longest time limit."""
