@@ -17,10 +17,10 @@ USAGE = """trax-rl: reinforcement learning from gin files.
 trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
               [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']...
                                                 train, or resume what is in DIR
-trax-rl evaluate DIR [--n_episodes=10] [--video=FILE] [--record=DATASET]
+trax-rl evaluate DIR [--n_episodes=10] [--video=FILE] [--record=DATASET] [--import=MODULE]...
                                                 score the saved policy
 trax-rl report DIR... --out=FILE.html|FILE.csv  compare the runs below each DIR
-trax-rl export DIR --format=onnx|saved_model --out=PATH
+trax-rl export DIR --format=onnx|saved_model --out=PATH [--import=MODULE]...
                                                 write a policy that runs without this package
 trax-rl check --config_file=NAME_OR_PATH [--config=BINDING]...
                                                 validate, and print networks and losses
@@ -60,6 +60,7 @@ def define_flags() -> flags.FlagValues:
         (texts, "config_file", [], "A gin file or a shipped config's name."),
         (texts, "config", [], "A gin binding, applied after the files."),
         (texts, "sweep", [], "A binding to a list. Each combination goes to a folder in DIR."),
+        (texts, "import", [], "A module of yours that evaluate, export or report needs for a run."),
         (text, "output_dir", None, "The run folder, or a URL such as gs://bucket/run."),
         (number, "seed", 0, "The first random seed."),
         (number, "n_seeds", 1, "Above 1, seed K goes to DIR/seed_K."),

@@ -15,6 +15,7 @@ from trax_rl_ext import workflows
 from trax_rl_ext.compat import flags as trax_flags
 from trax_rl_ext.errors import Error, UsageError, suggestion
 from trax_rl_ext.workflows.evaluation import describe_returns
+from trax_rl_ext.workflows.user_modules import import_named
 
 # What gin adds to every exception that passes through a configurable.
 _GIN_TRAIL = re.compile(r"\n  In call to configurable .*")
@@ -54,7 +55,13 @@ def _run(arguments: list[str]) -> None:
 
 
 def _run_command(command: list[str], options: flags.FlagValues) -> None:
+    imports = options["import"].value
     match command:
+        case ["train" | "check"] if imports:
+            raise UsageError(
+                "--import is for evaluate, export and report. To train with a module, write "
+                f'`import {imports[0]}` in the gin file, or give --config="import {imports[0]}".'
+            )
         case ["train"]:
             if not options.output_dir:
                 raise UsageError("train needs --output_dir=DIR, the folder to write the run to.")
@@ -83,14 +90,16 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                 temperature=options.temperature,
                 video=options.video,
                 record=options.record,
+                imports=imports,
             )
             print(describe_returns(returns))
         case ["evaluate", *_]:
             raise UsageError("evaluate takes one run folder, as in: trax-rl evaluate runs/ppo")
         case ["report", *folders]:
+            import_named(imports, folders)
             print(workflows.reports.write_report(folders, options.out or ""))
         case ["export", folder] if options.format and options.out:
-            print(workflows.export_policy(folder, options.format, options.out))
+            print(workflows.export_policy(folder, options.format, options.out, imports=imports))
         case ["export", *_]:
             raise UsageError(
                 "export takes one run folder, a format (onnx or saved_model) and a path, as in: "

@@ -4,12 +4,15 @@ import sys
 from pathlib import Path
 
 import gin
+import jax
 import pytest
 
 import trax_rl_ext as rl
 from tests.trainers.catalog import summary
 from trax_rl_ext import cli, workflows
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.records import gin_tables
+from trax_rl_ext.workflows import idle_bindings, strictness
 
 CONFIG = """\
 train_rl.trainer = @PolicyGradientTrainer
@@ -68,13 +71,135 @@ def test_a_mistake_is_named_with_file_and_line(right, wrong, line, advice, capsy
     assert not Path("run").exists()
 
 
-def test_what_a_later_binding_leaves_idle_or_is_for_another_trainer_only_warns(capsys):
-    bindings = ["PolicyGradientTrainer.lr_schedule = None", "SACTrainer.tau = 0.1"]
-    bindings += ["PolicyGradientTrainer.optimizer = @SGD"]
-    assert cli.main(["check", "--config_file=my.gin", *(f"--config={x}" for x in bindings)]) == 0
+def check(*bindings, file="my.gin"):
+    return cli.main(["check", f"--config_file={file}", *(f"--config={x}" for x in bindings)])
+
+
+def test_what_a_later_binding_leaves_idle_only_warns(capsys):
+    bindings = [
+        "PolicyGradientTrainer.lr_schedule = None",
+        "PolicyGradientTrainer.optimizer = @SGD",
+    ]
+    assert check(*bindings) == 0
     warning = capsys.readouterr().err
-    for part in ("RATE (my.gin, line 11)", "policy/Adam.b1 (my.gin, line 8)", "SACTrainer.tau"):
+    for part in ("RATE (my.gin, line 11)", "policy/Adam.b1 (my.gin, line 8)"):
         assert part in warning
+
+
+@pytest.fixture(scope="module")
+def trainer():
+    return rl.trainers.PolicyGradientTrainer(rl.RLTask("CartPole-v1", max_steps=5))
+
+
+@pytest.fixture
+def refuse_dropped(trainer):
+    """Makes the calls that making the trainer would, in a thousandth of the time."""
+
+    def refuse(*bindings, top=None):
+        Path("top.gin").write_text(top or "")
+        workflows.load_config(["top.gin" if top else "my.gin"], bindings)
+        with gin.config_scope("policy"):
+            rl.optimizers.Adam()
+        idle = [x for x in strictness.check_scopes() if x.startswith(("SAC", "Adam", "SGD"))]
+        idle += [x for x in strictness.check_scopes() if x.endswith(".seed")]
+        idle_bindings.refuse_dropped(idle, trainer)
+
+    return refuse
+
+
+BASE = "include 'my.gin'\n"
+
+
+@pytest.mark.parametrize(
+    ("in_file", "top", "flags", "message"),
+    [
+        ("", None, ["SACTrainer.tau = 0.1"], "--config=.*the trainer is PolicyGradientTrainer"),
+        ("", None, ["SACTrainer.n_eval_episodes = 1"], "Bind PolicyGradientTrainer.n_eval_ep"),
+        ("", None, ["SGD.learning_rate = 0.1"], "nothing in this run uses SGD"),
+        ("", None, ["Adam.b1 = 0.1"], "since policy/Adam.b1 is bound too"),
+        ("", BASE + "SGD.learning_rate = 0.1", [], "top.gin, line 2"),
+        ("SGD.learning_rate = 0.1", BASE, [], "my.gin, line 13"),
+        ("SGD.learning_rate = 0.1", None, ["EPOCHS = 2"], "my.gin, line 13"),
+        ("SACTrainer.tau = 0.1", None, ["RLTask.env = 'Acrobot-v1'"], "my.gin, line 13"),
+        ("PolicyGradientTrainer.seed = 5", BASE + "EPOCHS = 2", [], "Give --seed instead"),
+    ],
+)
+def test_a_binding_that_the_run_drops_is_refused(in_file, top, flags, message, refuse_dropped):
+    Path("my.gin").write_text(CONFIG + in_file)
+    with pytest.raises(UsageError, match=message):
+        refuse_dropped(*flags, top=top)
+
+
+@pytest.mark.parametrize(
+    ("in_file", "top", "flags"),
+    [
+        ("SACTrainer.tau = 0.1", BASE + "EPOCHS = 2", []),
+        ("SACTrainer.tau = 0.1", None, ["train_rl.trainer = @PolicyGradientTrainer"]),
+        ("Adam.b2 = 0.1", None, ["policy/Adam.b2 = 0.2"]),
+        ("", "include 'sac_pendulum.gin'", []),
+    ],
+)
+def test_a_base_that_is_overridden_may_have_idle_bindings(in_file, top, flags, refuse_dropped):
+    Path("my.gin").write_text(CONFIG + in_file)
+    refuse_dropped(*flags, top=top)
+
+
+def test_a_binding_from_python_is_refused_too_but_no_argument_of_train_rl():
+    workflows.load_config(["my.gin"])
+    workflows.train_rl(None, n_epochs=3, trainer=rl.trainers.A2CJointTrainer, dry_run=True)
+    gin.parse_config("PPOTrainer.epsilon = 0.1")
+    with pytest.raises(UsageError, match=r"In the binding of PPOTrainer\.epsilon"):
+        workflows.train_rl(None, dry_run=True)
+
+
+def test_the_checks_bear_a_traced_binding():
+    def make(rate):
+        gin.bind_parameter("SGD.learning_rate", rate)
+        gin.bind_parameter("%WIDTH", rate)
+        strictness.check_macros()
+        assert "SGD.learning_rate" in strictness.check_scopes(["SGD.learning_rate"])
+        assert strictness.unfilled() == []
+        assert not strictness.is_supplied("SGD.learning_rate")
+
+    workflows.load_config(["my.gin"])
+    jax.eval_shape(make, 0.1)
+
+
+def test_gins_tables_read_as_gin_prints_them():
+    values = {"b": ["x" * 60, "y " * 60], "a": (1.5, None)}
+    workflows.load_config(["my.gin"], [f"RLTask.env_kwargs = {values}", "a/b/Adam.b1 = [@SGD()]"])
+    printed = gin.config_str(max_line_length=100)
+    texts = gin_tables.texts(gin_tables.bound())
+    assert len(texts) == 14
+    assert all(f"\n{key} = {text}\n" in printed for key, text in texts.items())
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("RLTask.gamma = 0,99  # Not false.", "decimal point, not a comma. Write 0.99"),
+        ("train_rl.n_interactions = 100,000", "Write 100_000"),
+        ("train_rl.n_interactions = 1.000.000", "Write 1_000_000"),
+        ("train_rl.n_interactions = 100 000", "Write 100_000"),
+        ("train_rl.n_interactions = 100.000", "could mean 100 or 100_000"),
+        ("EPOCHS = 1.000", "could mean 1 or 1_000"),
+        ("MLPPolicy.layer_widths = [\n1,000]", "1,000 would be read as several numbers"),
+        ("RLTask.use_action_mask = false", "Write False"),
+        ("RLTask.env_kwargs = {'true': null}", "Write None"),
+    ],
+)
+def test_a_value_in_another_spelling_gets_its_cause(line, message):
+    Path("my.gin").write_text(CONFIG + line)
+    with pytest.raises(UsageError, match=rf"(?s)my\.gin, line 1[34].*{message}"):
+        workflows.load_config(["my.gin"])
+    with pytest.raises(UsageError, match=message):
+        workflows.load_config([], [CONFIG, line])
+
+
+def test_numbers_that_only_look_grouped_are_read():
+    lines = ["RLTask.gamma = 1.000", "RATE = 2.500", "MLPPolicy.layer_widths = (64,128)"]
+    workflows.load_config(["my.gin"], [*lines, "RLTask.max_steps = 1e3  # Or 1.000."])
+    assert gin.query_parameter("MLPPolicy.layer_widths") == (64, 128)
 
 
 def test_a_scope_that_only_python_enters_is_no_mistake(caplog):
@@ -160,9 +285,15 @@ import gin
 import trax_rl_ext as rl
 from trax_rl_ext import layers as tl
 
+CALLS = globals().get("CALLS", [])
+
+def noted(value, log):
+    log.append(len(log))
+    return value
+
 @gin.configurable
 def Bonus(coefficient=0.0):
-    return tl.Fn("Bonus", lambda entropy: coefficient * entropy)
+    return tl.Fn("Bonus", lambda entropy: noted(coefficient * entropy, CALLS))
 
 @gin.configurable
 class CellTrainer(rl.trainers.PolicyGradientTrainer):
@@ -191,6 +322,8 @@ def test_a_notebooks_cell_can_run_twice():
         rl.errors.RunFolderError, match=r"<lambda>\[0.01\], and is <lambda>\[0.02\]"
     ):
         exec(CELL.replace("0.01 +", "0.02 +"), namespace)
+    with pytest.raises(rl.errors.RunFolderError, match="extra_losses: Bonus has been edited"):
+        exec(CELL.replace("coefficient * entropy", "coefficient + entropy"), namespace)
 
 
 @pytest.mark.parametrize("binding", ["n_epochs = -1", "report_every = 0", "n_interactions = '9'"])

@@ -142,12 +142,11 @@ def test_sigterm_saves_and_ends_the_binary(tmp_path):
     assert (tmp_path / f"run/checkpoints/{summary()['n_epochs']}").is_dir()
 
 
-def test_check_prints_networks_and_losses_and_reports_an_idle_binding(tmp_path, capsys):
-    assert cli.main(["check", "--config_file=small.gin", "--config=AWRTrainer.beta = 2"]) == 0
+def test_check_prints_networks_and_losses_and_writes_nothing(tmp_path, capsys):
+    assert cli.main(["check", "--config_file=small.gin"]) == 0
     output = capsys.readouterr()
     for part in ("Update 'value'", "10 weights", "Dense_2", "PPOLoss", "clip_fraction"):
         assert part in output.out
-    assert "no effect on this run: AWRTrainer.beta (--config=" in output.err
     assert [path.name for path in tmp_path.iterdir()] == ["small.gin"]
 
 
@@ -201,6 +200,8 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monke
         ("--config=PPOTrainer.n_replay_epochs = 2", "on-policy"),
         ("--config=include 'missing.gin'", "missing.gin"),
         ("--config=import no_such_module", "no_such_module"),
+        ("--config=AWRTrainer.beta = 2", "AWRTrainer.beta would have no effect"),
+        ("--import=my_terms", '--config="import my_terms"'),
         ("--seed=-1", "--seed must be"),
         ("--n_seeds=two", "--n_seeds"),
         ("--output_dir=", "needs --output_dir"),

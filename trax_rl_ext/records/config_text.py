@@ -5,22 +5,25 @@ import contextlib
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import gin
 import numpy as np
 
+from trax_rl_ext.records import gin_tables, members
 from trax_rl_ext.records.changes import InForce
-from trax_rl_ext.records.sketches import sketch
+from trax_rl_ext.records.config_notes import Notes
+from trax_rl_ext.records.labels import label
+from trax_rl_ext.records.own_code import is_own_module
+from trax_rl_ext.records.watching import PYTHON, Watch
 
 Settings = Mapping[Callable[..., Any] | str, Mapping[str, Any]]
 """The arguments that each configurable, or the one with that name, ended up with."""
 
-# A binding in gin's own output, with the lines that continue it.
-_BINDING = re.compile(r"^([\w./]+) = (.*(?:\n[ \t].*)*)\n?", re.MULTILINE)
-_IMPORT = re.compile(r"^(?:import|from) .*\n", re.MULTILINE)
 _MACRO = re.compile(r"(?<![\w'\"])%([\w./]+)")
+_REFERENCE = re.compile(r"(?<![\w'\"])@([\w./]+)")
 _REQUIRED = "%gin.REQUIRED  # Given in Python: "
 
 
@@ -39,6 +42,8 @@ class RunConfig:
         shadows: keys whose defaults are left out, since they would override those values.
         imports: modules that it needs beside those that gin has imported.
         inputs: descriptions of data that is in force too, though no binding can give it.
+        own_settings: the arguments of the user's own classes.
+        own_classes: those classes, by the keys that name them.
     """
 
     def __init__(
@@ -47,83 +52,154 @@ class RunConfig:
         shadows: Collection[str] = (),
         imports: Collection[str] = (),
         inputs: Mapping[str, str] | None = None,
+        own_settings: Settings | None = None,
+        own_classes: Mapping[str, type] | None = None,
     ) -> None:
         self._inputs = dict(inputs or {})
-        operative = gin.operative_config_str(max_line_length=100)
         self._imports = list(
-            dict.fromkeys([*_IMPORT.findall(operative), *(f"import {x}\n" for x in imports)])
+            dict.fromkeys([*gin_tables.imports(), *map("import {}".format, imports)])
         )
-        self._bound = dict(_BINDING.findall(gin.config_str(max_line_length=100)))
-        self._bindings = {
-            key: text
-            for key, text in _BINDING.findall(operative)
+        bound, supplied = gin_tables.bound(), gin_tables.supplied()
+        self._bound = gin_tables.texts(bound)
+        in_use = {
+            key: value
+            for key, value in supplied.items()
             if (key in self._bound or key not in shadows)
             and not key.endswith((".allow_changes", ".init_from"))
         }
         # The user's code may read its bindings only later, as an environment's step does.
-        self._bindings |= {key: text for key, text in self._bound.items() if not is_shipped(key)}
-        completed = self._completed(settings)
+        in_use |= {key: value for key, value in bound.items() if not is_shipped(key)}
+        self._bindings = gin_tables.texts(in_use)
+        given, own = _by_key(settings), _by_key(own_settings or {})
+        bound_in_python = {
+            key: value
+            for key, value in in_use.items()
+            if key not in self._bindings and key not in given and not key.startswith("train_rl.")
+        }
+        completed = self._completed(given)
         # What a partial binds under its scope.
         self._given = {key for key in completed if "/" in key and key not in self._bindings}
         self._bindings = completed
-        for key, default in _named_defaults(self._bindings):
+        self._bindings = self._completed(bound_in_python | own)
+        self._beyond_format_1 = sorted({*bound_in_python, *own, *self._bindings.keys() - completed})
+        # Gin could not read a binding for a class that it does not know.
+        self._unknown_to_gin = {key for key in given | own if gin_tables.owner_of(key) is None}
+        for key, default in _named_defaults(self._bindings.keys() - self._unknown_to_gin):
             if key not in shadows:
                 self._bindings.setdefault(key, default)
 
+        self._texts = self._filled_in()
+        # One of the user's arguments that is a list may be a log, which only a fingerprint knows.
+        self._objects = Watch(
+            {
+                key: value
+                for key, value in (bound_in_python | given | own).items()
+                if key in self._texts
+                and (
+                    self._bindings[key].startswith(_REQUIRED)
+                    or (key in own and type(value) in (list, dict) and gin_tables.is_literal(value))
+                )
+            }
+        )
+        named = {key: code for key, text in self._texts.items() if (code := _named_in(key, text))}
+        self._code = Watch(named | dict(own_classes or {}))
+        self._modules = _modules_of(
+            [*(own_classes or {}).values(), *(x for code in named.values() for x in code.values())]
+        )
+
     def text(self, more: Settings) -> str:
-        """Returns the file, with more settings."""
-        bindings = self._completed(more)
-        kept = [key for key in bindings if "." in key]
+        """Returns the file, with more settings. Call it whenever training starts."""
+        self._objects.start()
+        self._code.start()
+        bindings = self._completed(_by_key(more))
+        kept = [key for key in bindings if "." in key and key not in self._unknown_to_gin]
         for key in kept:  # It grows by the macros that these name, and those that they name.
-            kept += {*_MACRO.findall(bindings[key])} & bindings.keys() - {*kept}
-        bindings = {key: bindings[key] for key in kept}
-        lines, last_owner = list(self._imports), None
-        for key in sorted(bindings, key=lambda key: key.rpartition(".")):
+            if "%" in bindings[key]:
+                kept += {*_MACRO.findall(bindings[key])} & bindings.keys() - {*kept}
+        lines, last_owner = [f"{line}\n" for line in self._imports], None
+        for key in sorted(kept, key=lambda key: key.rpartition(".")):
             owner = key.rpartition(".")[0]
             lines += ["\n"] * (owner != last_owner) + [f"{key} = {bindings[key]}\n"]
             last_owner = owner
-        return "".join(lines).lstrip()
+        unbound = {key: self._texts[key] for key in self._unknown_to_gin & self._texts.keys()}
+        notes = Notes(self._code.versions | self._objects.versions, unbound, self._modules)
+        return f"{''.join(lines)}\n{notes.text()}".strip() + "\n"
 
     @property
     def in_force(self) -> InForce:
-        """All but the run's plan, which changes nothing that is learned."""
+        """All but the run's plan, which changes nothing that is learned. Read it at each save."""
+        return InForce(
+            self._texts | self._inputs,
+            [key for key in self._texts if key in self._bound or key in self._given],
+            self._objects.fingerprints(),
+            self._code.fingerprints(),
+            PYTHON,
+            self._beyond_format_1,
+        )
 
+    def _filled_in(self) -> dict[str, str]:
         def filled_in(text: str) -> str:
             return _MACRO.sub(
                 lambda m: filled_in(bindings[m[1]]) if m[1] in bindings else m[0], text
             )
 
         bindings = self._bindings
-        texts = {
+        return {
             key: re.sub(r"^\\\s*|\n\s*", " ", filled_in(text).removeprefix(_REQUIRED)).strip()
             for key, text in bindings.items()
             if "." in key and not key.startswith("train_rl.")
         }
-        chosen = [key for key in texts if key in self._bound or key in self._given]
-        return InForce(texts | self._inputs, chosen)
 
-    def _completed(self, settings: Settings) -> dict[str, str]:
+    def _completed(self, values: Mapping[str, Any]) -> dict[str, str]:
         bindings = dict(self._bindings)
-        for configurable, arguments in settings.items():
-            owner = configurable if isinstance(configurable, str) else _name(configurable)
-            for parameter, value in arguments.items():
-                key = f"{owner}.{parameter}"
-                bound = self._bound.get(key, "")
-                # Only gin knows the scope of a reference that it supplied.
-                if key in self._bindings and ("@" in bound or bound.startswith("%")):
-                    bindings[key] = bound
-                    continue
-                try:
-                    bindings[key] = _text(value, key, bindings)
-                except _NotInGin:
-                    bindings[key] = _REQUIRED + " ".join(sketch(value).split())
+        for key, value in values.items():
+            bound = self._bound.get(key, "")
+            # Only gin knows the scope of a reference that it supplied.
+            if key in self._bindings and ("@" in bound or bound.startswith("%")):
+                bindings[key] = bound
+                continue
+            try:
+                bindings[key] = _text(value, key, bindings)
+            except _NotInGin:
+                bindings[key] = _REQUIRED + " ".join(label(value).split())
         return bindings
 
 
 def is_shipped(key: str) -> bool:
     """Whether a binding is for a configurable of this package."""
-    owner = key.rpartition("/")[2].rpartition(".")[0]
-    return bool(owner) and gin.get_configurable(owner).__module__.startswith("trax_rl_ext.")
+    return _is_ours(gin_tables.owner_of(key))
+
+
+def _is_ours(configurable: Any) -> bool:
+    return str(getattr(configurable, "__module__", "")).startswith("trax_rl_ext.")
+
+
+def _by_key(settings: Settings) -> dict[str, Any]:
+    values = {}
+    for owner, arguments in settings.items():
+        if not isinstance(owner, str):
+            # A prefix keeps a class that gin does not know apart from a namesake that it does.
+            is_taken = gin_tables.configurable(owner.__name__) is not None
+            owner = _selector(owner) or "own." * is_taken + owner.__name__
+        values |= {f"{owner}.{parameter}": value for parameter, value in arguments.items()}
+    return values
+
+
+def _named_in(key: str, text: str) -> dict[str, Any]:
+    """Returns what a text names and does not show: code, constants, or an environment."""
+    if key.endswith("Task.env") and text.startswith(("'", '"')):
+        return members.registration(text[1:-1]) or {}
+    if "@" not in text and "%" not in text:
+        return {}
+    code = {x.rpartition("/")[2]: gin_tables.configurable(x) for x in _REFERENCE.findall(text)}
+    constants = {f"%{name}": gin_tables.constant(name) for name in _MACRO.findall(text)}
+    return {k: v for k, v in (code | constants).items() if v and not _is_ours(v)}
+
+
+def _modules_of(code: list[Any]) -> list[str]:
+    """Returns the user's modules that define these, as far as they can be imported by name."""
+    names = {str(x.__module__) for x in code if callable(x)} - {"__main__"}
+    return sorted(x for x in names if x in sys.modules and is_own_module(x))
 
 
 def _selector(configurable: Any) -> str | None:
@@ -137,12 +213,20 @@ def _selector(configurable: Any) -> str | None:
     return None
 
 
-def _named_defaults(bindings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _named_defaults(keys: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yields the defaults that are functions or classes, of which gin itself keeps no record."""
-    for owner in sorted({key.rpartition("/")[2].rpartition(".")[0] for key in bindings} - {""}):
-        for name, parameter in inspect.signature(gin.get_configurable(owner)).parameters.items():
-            if selector := _selector(parameter.default):
+    for owner in sorted({key.rpartition("/")[2].rpartition(".")[0] for key in keys} - {""}):
+        for name, default in _callable_defaults(gin_tables.configurable(owner)):
+            if selector := _selector(default):
                 yield f"{owner}.{name}", f"@{selector}"
+
+
+@functools.lru_cache(maxsize=256)
+def _callable_defaults(configurable: Any) -> list[tuple[str, Any]]:
+    parameters = inspect.signature(configurable).parameters.values()
+    return [
+        (x.name, x.default) for x in parameters if x.default is not x.empty and callable(x.default)
+    ]
 
 
 def _name(configurable: Callable[..., Any]) -> str:
@@ -168,6 +252,8 @@ def _text(value: Any, key: str, bindings: dict[str, str]) -> str:
         pairs = (f"{k!r}: {_text(item, f'{key}{k}', bindings)}" for k, item in value.items())
         return f"{{{', '.join(pairs)}}}"
     text = repr(value.item() if isinstance(value, np.generic) else value)
+    if gin_tables.is_literal(value):
+        return text
     try:
         ast.literal_eval(text)
     except (SyntaxError, ValueError):

@@ -1,16 +1,27 @@
 """The bindings that would make a trainer again."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+import inspect
+from typing import TYPE_CHECKING, Any
 
 from trax_rl_ext.distributions import Gaussian
-from trax_rl_ext.records.config_text import RunConfig
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.records import fingerprints, gin_tables
+from trax_rl_ext.records.config_text import RunConfig, Settings
+from trax_rl_ext.records.own_code import is_own
+from trax_rl_ext.trainers.settings import own_arguments
 
 if TYPE_CHECKING:
     from trax_rl_ext.trainers.base import Trainer
 
-# These come from `train_rl` and the flags.
-_NOT_BOUND = ("task", "output_dir", "allow_changes", "init_from", "seed")
+NOT_BOUND = {
+    "task": "Bind RLTask's parameters, or train_rl.task",
+    "output_dir": "Give --output_dir",
+    "allow_changes": "Give --allow_changes",
+    "init_from": "Bind train_rl.init_from",
+    "seed": "Give --seed",
+}
+"""The arguments that a trainer gets from `train_rl` and the flags, with how to set each."""
 
 
 def config_of(trainer: "Trainer") -> RunConfig:
@@ -19,7 +30,7 @@ def config_of(trainer: "Trainer") -> RunConfig:
     # A subclass with its own __init__ passes its settings on to the class that declares them.
     declaring = next(cls for cls in classes if "__dataclass_fields__" in vars(cls))
     names = [field.name for field in dataclasses.fields(trainer) if field.init]
-    own = {name: getattr(trainer, name) for name in names if name not in _NOT_BOUND}
+    own = {name: getattr(trainer, name) for name in names if name not in NOT_BOUND}
     in_force = trainer.task.in_force() | {declaring: own}
     in_force["train_rl"] = {
         "trainer": type(trainer),
@@ -32,4 +43,27 @@ def config_of(trainer: "Trainer") -> RunConfig:
     # Gin takes a subclass's inherited arguments for its own, and records their defaults too.
     subclasses = [cls for cls in classes if declaring in cls.__mro__[1:]]
     shadows = {f"{cls.__name__}.{name}" for cls in subclasses for name in own}
-    return RunConfig(in_force, shadows, trainer._config_imports, trainer._inputs)
+    shadows |= {f"{cls.__name__}.{name}" for cls, x in own_arguments(trainer).items() for name in x}
+    made = {"train_rl.trainer": type(trainer), "train_rl.task": type(trainer.task)}
+    own_classes = {key: cls for key, cls in made.items() if is_own(cls)}
+    imports, inputs = trainer._config_imports, trainer._inputs
+    return RunConfig(in_force, shadows, imports, inputs, _own_settings(trainer), own_classes)
+
+
+def _own_settings(trainer: "Trainer") -> Settings:
+    """Returns the arguments of the user's constructors, without those that are logs or counts."""
+    if not (arguments := {k: v for k, v in own_arguments(trainer).items() if is_own(k)}):
+        return {}
+    mutated = fingerprints.reach(type(trainer)).usage.mutated
+
+    def is_setting(cls: Any, name: str, value: Any) -> bool:
+        default = inspect.signature(cls.__init__).parameters[name].default
+        is_state = isinstance(value, list | dict | set) and f".{name}" in mutated
+        # Such a default is part of the class's code, and needs no binding.
+        is_in_code = value is default and not gin_tables.is_literal(value)
+        return not (name in NOT_BOUND or isinstance(value, RLTask) or is_state or is_in_code)
+
+    return {
+        cls: {name: value for name, value in given.items() if is_setting(cls, name, value)}
+        for cls, given in arguments.items()
+    }

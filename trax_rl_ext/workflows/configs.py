@@ -4,7 +4,6 @@ import contextlib
 import copy
 import inspect
 import re
-import sys
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,56 +12,84 @@ from typing import Any
 import gin
 
 from trax_rl_ext.errors import UsageError, suggestion
-from trax_rl_ext.workflows import dialects, strictness
-from trax_rl_ext.workflows.reading import Reader, statements_in
-
-_PACKAGE = Path(__file__).parent.parent
-# Inside the package once it is installed, and beside it in a checkout.
-_SHIPPED = (_PACKAGE if (_PACKAGE / "gin_configs").is_dir() else _PACKAGE.parent) / "gin_configs"
+from trax_rl_ext.records import gin_tables
+from trax_rl_ext.workflows import dialects, numerals, strictness, user_modules
+from trax_rl_ext.workflows.reading import SHIPPED, STORED, SWEEP, Reader, statements_in
 
 
 def shipped_configs() -> dict[str, str]:
     """Returns the name of each shipped config, with the comment on its first line."""
     return {
-        path.relative_to(_SHIPPED).with_suffix("").as_posix(): (
+        path.relative_to(SHIPPED).with_suffix("").as_posix(): (
             path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
         )
-        for path in sorted(_SHIPPED.rglob("*.gin"), key=lambda path: (len(path.parts), path))
+        for path in sorted(SHIPPED.rglob("*.gin"), key=lambda path: (len(path.parts), path))
     }
 
 
 def load_config(config_files: Sequence[str | Path] = (), bindings: Sequence[str] = ()) -> None:
     """Replaces gin's configuration by these files, or shipped names, and then these bindings.
 
-    A file can import Python modules, from the working directory or its own, so it runs code.
+    A file can import Python modules, from the working directory or its own, so it runs code. From
+    a run's folder only the modules that it names are imported.
     """
+    _load(config_files, bindings)
+
+
+def load_over_run(
+    path: Path, text: str, config_files: Sequence[str | Path], bindings: Sequence[str]
+) -> None:
+    """Loads a text that stands for the run's file at `path`, and then these files and bindings.
+
+    That text may have names that gin does not know, which fail only where they are used.
+    """
+    _load(config_files, bindings, (path, text))
+
+
+def _load(
+    config_files: Sequence[str | Path], bindings: Sequence[str], run: tuple[Path, str] | None = None
+) -> None:
     paths = [_find(name) for name in config_files]
     gin.clear_config()
-    for folder in [Path.cwd(), *(path.absolute().parent for path in paths)]:
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
     strictness.remember([])
-    reader = Reader([Path(), *(path.parent for path in paths), _SHIPPED])
-    texts = {f"include {str(path)!r}": str(path) for path in paths}
-    sources = [(binding, f"--config={binding!r}") for binding in bindings]
+    reader = Reader([Path(), *(path.parent for path in paths), SHIPPED])
+    flags = [(binding, f"--config={binding!r}") for binding in bindings]
     modules: set[str] = set()
-    for text, source in [*texts.items(), *sources]:
+    for text, source in [*((f"include {str(path)!r}", str(path)) for path in paths), *flags]:
         with blamed_on(source):
             modules |= reader.imports_in(text)
-    if dialect := dialects.dialect_of(modules):
+    if dialect := dialects.dialect_of(modules | (reader.imports_in(run[1]) if run else set())):
         translator = dialect()
         reader.translate = translator.translate
+    _open_folders(modules - set(dialects.DIALECTS), paths, run)
+    if run:
+        with blamed_on(str(run[0])):
+            text = reader.translate(run[1], source := f"{run[0]}, line {{line}}")
+            gin.parse_config(text, skip_unknown=True)
+            reader.statements += statements_in(text, source, [STORED])
+    of_run = user_modules.modules_of_ids(gin_tables.bound().values())
     with reader.installed():
         for path in paths:
             with blamed_on(str(path)):
                 gin.parse_config_file(str(path))
-        for binding, source in sources:
+        for binding, source in flags:
             with blamed_on(source):
                 gin.parse_config(text := reader.translate(binding, source))
                 reader.statements += statements_in(text, source)
-    strictness.remember(reader.statements)
+    if of_ids := user_modules.modules_of_ids(gin_tables.bound().values()) - of_run:
+        _open_folders(modules | of_ids, paths, run)
+    for text, source in [*reader.texts, *flags]:
+        numerals.refuse_ambiguous(text, source)
     if dialect:
         translator.finish()
+    strictness.remember(reader.statements)
+
+
+def _open_folders(modules: set[str], paths: list[Path], run: tuple[Path, str] | None) -> None:
+    if modules or not run:  # Reading a run needs no folder, unless the user names a module.
+        files = [*filter(user_modules.is_stored_config, paths), *(run or ())[:1]]
+        folders = [Path.cwd(), *(path.parent for path in paths)]
+        user_modules.make_importable(modules, folders, [file.parent for file in files])
 
 
 def translated(binding: str) -> str:
@@ -86,7 +113,8 @@ def variations() -> Iterator[Callable[[Sequence[str]], None]]:
     # Gin can neither take a binding back nor forget that it has supplied a value.
     bound, supplied = gin.config._CONFIG, gin.config._OPERATIVE_CONFIG
     original = {key: dict(values) for key, values in bound.items()}
-    read, in_force = strictness.remembered(), list[str]()
+    in_python, in_force = strictness.bound_in_python(), list[str]()
+    read = [x for x in strictness.remembered() if x.key not in in_python]
 
     def vary(bindings: Sequence[str]) -> None:
         if bindings == in_force:
@@ -97,9 +125,9 @@ def variations() -> Iterator[Callable[[Sequence[str]], None]]:
         bound.update({key: dict(values) for key, values in original.items()})
         statements = list(read)
         for binding in bindings:
-            with blamed_on(source := f"--sweep, at {binding!r}"):
+            with blamed_on(source := f"{SWEEP}, at {binding!r}"):
                 gin.parse_config(binding)
-            statements += statements_in(binding, source)
+            statements += statements_in(binding, source, [SWEEP])
         strictness.remember(statements)
 
     try:
@@ -109,7 +137,7 @@ def variations() -> Iterator[Callable[[Sequence[str]], None]]:
 
 
 def _find(name: str | Path) -> Path:
-    for path in (Path(name).expanduser(), _SHIPPED / f"{name}.gin", _SHIPPED / name):
+    for path in (Path(name).expanduser(), SHIPPED / f"{name}.gin", SHIPPED / name):
         if path.is_file():
             return path
     advice = suggestion(Path(name).stem, shipped_configs()) or " `trax-rl list` shows the names."
@@ -124,6 +152,8 @@ def blamed_on(source: str) -> Iterator[None]:
     except RecursionError:
         raise UsageError(f"{source} nests its brackets too deeply. Flatten that value.") from None
     except (SyntaxError, tokenize.TokenError) as error:
+        if cause := numerals.explain(getattr(error, "text", None) or ""):
+            raise UsageError(f"Cannot parse {source}: {error}\n{cause}") from error
         raise UsageError(
             f"Cannot parse {source}: {error}\nA binding reads Name.parameter = value, where text "
             "needs quotes and a function or class needs @, as in RLTask.env = 'CartPole-v1'."

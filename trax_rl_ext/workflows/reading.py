@@ -15,6 +15,13 @@ from trax_rl_ext.errors import UsageError
 MOST_CHARACTERS = 1_000_000
 MOST_FILES = 200
 
+_PACKAGE = Path(__file__).resolve().parent.parent
+# Inside the package once it is installed, and beside it in a checkout.
+SHIPPED = (_PACKAGE if (_PACKAGE / "gin_configs").is_dir() else _PACKAGE.parent) / "gin_configs"
+
+FLAGS, SWEEP, STORED = "--config", "--sweep", "the run"
+"""The origins of statements that are from none of the user's files."""
+
 
 class Mention(NamedTuple):
     """A macro or a configurable, as a value names it."""
@@ -33,6 +40,13 @@ class Statement(NamedTuple):
     key: str
     mentions: list[Mention]
     place: str
+    origin: tuple[Path | str, ...] = (FLAGS,)
+    """Its file, after those that include that."""
+
+    @property
+    def file(self) -> Path | None:
+        """The file that it stands in, if that is one of the user's or a shipped one."""
+        return self.origin[-1] if isinstance(self.origin[-1], Path) else None
 
 
 class _Mentions(config_parser.ParserDelegate):
@@ -48,7 +62,9 @@ def parse(text: str | io.StringIO) -> Iterator[Any]:
     return iter(config_parser.ConfigParser(text, _Mentions()))
 
 
-def statements_in(text: str, source: str) -> list[Statement]:
+def statements_in(
+    text: str, source: str, origin: Sequence[Path | str] = (FLAGS,)
+) -> list[Statement]:
     """Returns those of one text, without any that it includes. It binds and imports nothing."""
     statements = []
     for found in parse(text):
@@ -56,9 +72,10 @@ def statements_in(text: str, source: str) -> list[Statement]:
             values = jax.tree.leaves(found.value, is_leaf=lambda x: isinstance(x, Mention))
             statements.append(
                 Statement(
-                    _key(found),
+                    key_of(found),
                     [value for value in values if isinstance(value, Mention)],
                     source.replace("{line}", str(found.location.line_num)),
+                    tuple(origin),
                 )
             )
     return statements
@@ -69,10 +86,11 @@ def parse_binding(text: str) -> tuple[str, Any]:
     found = list(parse(text))
     if len(found) != 1 or not isinstance(found[0], config_parser.BindingStatement):
         raise SyntaxError("it must be one binding.")
-    return _key(found[0]), found[0].value
+    return key_of(found[0]), found[0].value
 
 
-def _key(binding: config_parser.BindingStatement) -> str:
+def key_of(binding: config_parser.BindingStatement) -> str:
+    """Returns all that stands before the equals sign."""
     name = ".".join(filter(None, [binding.selector, binding.arg_name]))
     return "/".join(filter(None, [binding.scope, name]))
 
@@ -82,6 +100,8 @@ class Reader:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self.statements: list[Statement] = []
+        self.texts: list[tuple[str, str]] = []
+        """Each file as it was written, with its name for messages."""
         self.translate: Callable[[str, str], str] = lambda text, source: text
         self._folders = folders
         self._open_files: list[Path] = []
@@ -139,11 +159,13 @@ class Reader:
                 f"With {path}, the config is past the limit of {MOST_CHARACTERS:,} characters in "
                 f"{MOST_FILES} files. Keep large data in a module that the config imports."
             )
-        named = io.StringIO(text := self.translate(text, source := f"{path}, line {{line}}"))
+        self.texts.append((text, source := f"{path}, line {{line}}"))
+        named = io.StringIO(text := self.translate(text, source))
         named.name = str(path)  # For gin's messages.
         self._open_files.append(path)
+        origin = [file.resolve() for file in self._open_files]
         try:
             yield named
         finally:
             self._open_files.pop()
-        self.statements += statements_in(text, source)
+        self.statements += statements_in(text, source, origin)

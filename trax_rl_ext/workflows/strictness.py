@@ -1,24 +1,25 @@
 """Finds the mistakes that gin accepts in silence: misspelt macros and scopes, and idle bindings."""
 
-import collections
 import graphlib
-import logging
-from collections.abc import Iterable, Sequence
-
-import gin
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.records import gin_tables
 from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.workflows.dialects import dialect_in_force
-from trax_rl_ext.workflows.reading import Statement, statements_in
+from trax_rl_ext.workflows.reading import Statement
 
-_logger = logging.getLogger(__name__)
 _read: list[Statement] = []
+_values_as_read: dict[str, Any] = {}
 
 
 def remember(statements: Sequence[Statement]) -> None:
     """Keeps what the configuration was read from, since gin forgets places and replaced values."""
     _read[:] = statements
+    _values_as_read.clear()
+    stated = {_short(x.key) for x in statements}
+    _values_as_read.update({k: v for k, v in gin_tables.bound().items() if _short(k) in stated})
 
 
 def remembered() -> list[Statement]:
@@ -26,35 +27,54 @@ def remembered() -> list[Statement]:
     return list(_read)
 
 
+def statement_of(key: str) -> Statement | None:
+    """Returns the last statement that binds a key."""
+    short = _short(key)
+    return next((x for x in reversed(_read) if _short(x.key) == short), None)
+
+
+def bound_in_python() -> dict[str, Any]:
+    """Returns the bindings that no statement has made, or that were replaced since."""
+    return {
+        key: value
+        for key, value in gin_tables.bound().items()
+        if key not in _values_as_read or _values_as_read[key] is not value
+    }
+
+
 def check_macros() -> None:
     """Raises `UsageError` for a macro that has no value, contains itself, or is never named.
 
     Another library's files may leave macros unused.
     """
-    bound = _in(gin.config_str())
-    macros = {x.key: _named("%", [x]) for x in bound if "." not in x.key}
-    named = _named("%", [*bound, *_read])
-    for statement in bound:
-        for name in _named("%", [statement]) - macros.keys():
-            if not gin.config._CONSTANTS.matching_selectors(name):
+    bound = gin_tables.bound()
+    mentions = _mentions("%", bound)
+    macros = {key: names for key, names in mentions.items() if "." not in key}
+    named = _named("%", mentions)
+    for key, names in mentions.items():
+        for name in names - macros.keys():
+            if not gin_tables.constant(name):
                 advice = suggestion(name, macros) or f" Bind it: {name} = ..."
-                raise _mistake(statement.key, f"The macro %{name} has no value.{advice}")
+                raise mistake(key, f"The macro %{name} has no value.{advice}")
     for name in () if dialect_in_force() else sorted(macros.keys() - named):
-        parameters = [x.key for x in bound if x.key.endswith(f".{name}")]
+        if not gin_tables.is_literal(bound[name]):
+            continue
+        parameters = [key for key in bound if key.endswith(f".{name}")]
         advice = suggestion(name, named) or (
             f" Remove it, or write the owner too, as in {(parameters or ['RLTask.gamma'])[0]}."
         )
-        raise _mistake(name, f"Nothing uses the macro {name}.{advice}")
+        raise mistake(name, f"Nothing uses the macro {name}.{advice}")
     try:
         graphlib.TopologicalSorter(macros).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
-        raise _mistake(cycle[0], f"Macros form a cycle: {', '.join(cycle)}. Break it.") from None
+        raise mistake(cycle[0], f"Macros form a cycle: {', '.join(cycle)}. Break it.") from None
 
 
 def unfilled() -> list[str]:
     """Returns the keys that are bound to `%gin.REQUIRED`, as values from Python are in a config."""
-    return [x.key for x in _in(gin.config_str()) if "gin.REQUIRED" in _named("%", [x])]
+    mentions = _mentions("%", gin_tables.bound())
+    return sorted(key for key, names in mentions.items() if "gin.REQUIRED" in names)
 
 
 def check_scopes(keys: Iterable[str] | None = None) -> list[str]:
@@ -63,47 +83,42 @@ def check_scopes(keys: Iterable[str] | None = None) -> list[str]:
     Python code may enter a scope that no value names, so this needs the calls to have been made.
     Given `keys`, it looks only at those.
     """
-    bound, used = _in(gin.config_str()), {x.key for x in _in(gin.operative_config_str())}
-    references = _named("@", [*bound, *_read])
-    entered = {scope for name in (*references, *used) for scope in name.split("/")[:-1]}
-    with_bindings = {scope for x in bound for scope in x.key.split("/")[:-1]}
-    # A binding also shows up under the longer scope of each call that used it.
-    used |= {tail for key in used for tail in _in_outer_scopes(key)}
-    idle = [x.key for x in bound if x.key not in used]
+    bound, supplied = gin_tables.bound(), gin_tables.supplied()
+    used = {_binding_for(key, bound) for key in supplied}
+    idle = sorted(key for key in bound if key not in used)
     if keys is not None:
         chosen = list(map(_short, keys))
         idle = [key for key in idle if _short(key) in chosen]
-    for key in (key for key in idle if "." in key and dialect_in_force() is None):
+    scoped = [key for key in idle if "." in key and "/" in key]
+    if not scoped or dialect_in_force():
+        return idle
+    mentions = _mentions("@", bound)
+    entered = {x for name in (*_named("@", mentions), *supplied) for x in name.split("/")[:-1]}
+    with_bindings = {scope for key in bound for scope in key.split("/")[:-1]}
+    for key in scoped:
         *scopes, owner = key.rpartition(".")[0].split("/")
         for scope in scopes:
             if scope not in entered:
                 advice = (
                     suggestion(scope, entered) or f" Name it in a value, as in @{scope}/{owner}."
                 )
-                raise _mistake(key, f"Nothing enters the scope {scope!r}.{advice}")
-            for statement in bound:
-                for *theirs, name in (x.split("/") for x in _named("@", [statement])):
+                raise mistake(key, f"Nothing enters the scope {scope!r}.{advice}")
+            for other, names in mentions.items():
+                for *theirs, name in (x.split("/") for x in names):
                     for empty in set(theirs) - with_bindings if name == owner else ():
                         if advice := suggestion(empty, [scope]):
                             message = f"The scope {empty!r} has no bindings, and {key} is unused."
-                            raise _mistake(statement.key, message + advice)
+                            raise mistake(other, message + advice)
     return idle
 
 
 def bindings_that_supplied(key: str) -> set[str]:
     """Returns the keys, in any scope, from which this key's parameter has had a value so far."""
     scope, name = _short(key)
-    bound = {own for own, other in map(_short, _keys(gin.config_str())) if other == name}
-    winners = set()
-    for used, other in map(_short, _keys(gin.operative_config_str())):
-        parts = used.split("/")
-        outwards = ("/".join(parts[:n]) for n in range(len(parts), -1, -1))
-        if (
-            other == name
-            and (winner := next((x for x in outwards if x in bound), None)) is not None
-        ):
-            winners.add(key if winner == scope else f"{winner}/{'.'.join(name)}".lstrip("/"))
-    return winners
+    bound = gin_tables.bound()
+    calls = (x for x in gin_tables.supplied() if x.endswith(name[-1]) and _short(x)[1] == name)
+    winners = filter(None, (_binding_for(call, bound) for call in calls))
+    return {key if _short(winner)[0] == scope else winner for winner in winners}
 
 
 def is_supplied(key: str) -> bool:
@@ -113,53 +128,41 @@ def is_supplied(key: str) -> bool:
 
 def is_read_at_once(key: str) -> bool:
     """Whether making a trainer is the only chance for this binding, or macro, to be used."""
-    keys = [key] if "." in key else [x for x in _keys(gin.config_str()) if "." in x]
+    keys = [key] if "." in key else [x for x in gin_tables.bound() if "." in x]
     return all(map(is_shipped, keys))
 
 
-def warn_of_idle(keys: Sequence[str]) -> None:
-    """Names bindings that are well spelt, but not for this run."""
-    if keys := list(filter(is_read_at_once, keys)):
-        named = [key + (f" ({place})" if (place := _place(key)) else "") for key in keys]
-        if dialect_in_force():  # Such a file often has whole sections for other trainers.
-            counts = collections.Counter(owners := [key.rpartition(".")[0] for key in keys])
-            wholly_idle = counts.keys() - {
-                x.rpartition(".")[0] for x in _keys(gin.operative_config_str())
-            }
-            brief = (
-                f"{owner}.*" if owner and owner in wholly_idle and counts[owner] > 3 else key
-                for owner, key in zip(owners, keys, strict=True)
-            )
-            named = list(dict.fromkeys(brief))
-        _logger.warning("These bindings have no effect on this run: %s.", ", ".join(named))
+def are_same(key: str, other: str) -> bool:
+    """Whether two spellings are of one key."""
+    return _short(key) == _short(other)
 
 
-def _in(text: str) -> list[Statement]:
-    return statements_in(text, "")
+def mistake(key: str, message: str) -> UsageError:
+    """Returns an error that begins with where a key was bound."""
+    statement = None if key in bound_in_python() else statement_of(key)
+    return UsageError(f"In {statement.place if statement else f'the binding of {key}'}: {message}")
 
 
-def _keys(text: str) -> list[str]:
-    return [statement.key for statement in _in(text)]
+def _mentions(sign: str, bound: Mapping[str, Any]) -> dict[str, set[str]]:
+    return {key: gin_tables.names_in(value, sign) for key, value in bound.items()}
 
 
-def _named(sign: str, statements: Iterable[Statement]) -> set[str]:
-    return {name for x in statements for kind, name, _ in x.mentions if kind == sign}
+def _named(sign: str, mentions: Mapping[str, set[str]]) -> set[str]:
+    """Returns the names in the values, also in those that a later statement has replaced."""
+    replaced = {name for x in _read for kind, name, _ in x.mentions if kind == sign}
+    return replaced.union(*mentions.values())
 
 
-def _in_outer_scopes(key: str) -> list[str]:
-    *scopes, name = key.split("/")
-    return ["/".join([*scopes[:n], name]) for n in range(len(scopes))]
+def _binding_for(call: str, bound: Mapping[str, Any]) -> str | None:
+    """Returns the key that supplies a call's parameter: the one in its longest bound scope."""
+    if call in bound:
+        return call
+    *scopes, name = call.split("/")
+    outwards = ("/".join([*scopes[:n], name]) for n in reversed(range(len(scopes))))
+    return next((key for key in outwards if key in bound), None)
 
 
-def _short(key: str) -> tuple[str, list[str]]:
+def _short(key: str) -> tuple[str, tuple[str, ...]]:
     """A file may spell a configurable's module too."""
     scope, _, name = key.rpartition("/")
-    return scope, name.split(".")[-2:]
-
-
-def _place(key: str) -> str | None:
-    return next((x.place for x in reversed(_read) if _short(x.key) == _short(key)), None)
-
-
-def _mistake(key: str, message: str) -> UsageError:
-    return UsageError(f"In {_place(key) or f'the binding of {key}'}: {message}")
+    return scope, tuple(name.split(".")[-2:])

@@ -12,7 +12,7 @@ from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.trainers.plan import Callback, Plan
-from trax_rl_ext.workflows import strictness
+from trax_rl_ext.workflows import idle_bindings, strictness
 
 
 @gin.configurable(denylist=["output_dir", "seed", "allow_changes", "dry_run"])
@@ -55,7 +55,7 @@ def train_rl(
     except (TypeError, RunFolderError):
         strictness.check_scopes()  # A misspelt one would explain a missing or changed value.
         raise
-    strictness.warn_of_idle(strictness.check_scopes())
+    idle_bindings.refuse_dropped(strictness.check_scopes(), made)
     if not dry_run:
         with contextlib.closing(made):
             # Nor need its own run_until know this one.

@@ -1,21 +1,29 @@
 """`export_policy`: traces a policy, writes it, checks what was written, and only then keeps it."""
 
+import contextlib
 import dataclasses
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Protocol
 
 from trax_rl_ext.checks import check
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.workflows import user_modules
 from trax_rl_ext.workflows.exports import destination, onnx_file, saved_model
 from trax_rl_ext.workflows.exports.interface import Port
 from trax_rl_ext.workflows.exports.program import Program, trace_policy
 from trax_rl_ext.workflows.exports.rehearsal import Runner, find_difference
 from trax_rl_ext.workflows.loading import load_policy
+from trax_rl_ext.workflows.players import load_player
+from trax_rl_ext.workflows.stored_configs import StoredConfig
 
 _logger = logging.getLogger(__name__)
+
+_IMPORT_ADVICE = "If its config.gin names that code, --import=MODULE serves too."
 
 FormatName = Literal["onnx", "saved_model"]
 
@@ -50,7 +58,11 @@ class Export:
 
 
 def export_policy(
-    policy_or_output_dir: TrainedPolicy | str | Path, format: FormatName, out: str | Path
+    policy_or_output_dir: TrainedPolicy | str | Path,
+    format: FormatName,
+    out: str | Path,
+    *,
+    imports: Sequence[str] = (),
 ) -> Export:
     """Writes a policy's greedy actions as a model that runs without this package.
 
@@ -60,10 +72,12 @@ def export_policy(
         policy_or_output_dir: a policy, or the run folder whose newest one is meant.
         format: "onnx" for a file, or "saved_model" for a folder that TensorFlow loads.
         out: where it goes. Only an earlier export in the same format is replaced.
+        imports: the modules with your own layers, which the run's config.gin then puts together.
+            That replaces gin's configuration.
     """
     chosen = _FORMATS[check("--format", format, FormatName)]
     with destination.drafting(out, chosen.is_replaceable) as draft:
-        policy = _as_policy(policy_or_output_dir)
+        policy = _as_policy(policy_or_output_dir, imports)
         program = trace_policy(policy)
         chosen.write(program, draft)
         is_checked = _check(policy, program, chosen, draft)
@@ -71,7 +85,7 @@ def export_policy(
     return Export(Path(out), interface.inputs, interface.outputs, interface.usage, is_checked)
 
 
-def _as_policy(source: object) -> TrainedPolicy:
+def _as_policy(source: object, imports: Sequence[str]) -> TrainedPolicy:
     if isinstance(source, TrainedPolicy):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -79,10 +93,21 @@ def _as_policy(source: object) -> TrainedPolicy:
             f"export_policy takes a policy or a run folder, not {type(source).__name__}. "
             "From a trainer, pass trainer.to_policy()."
         )
+    folder = RunFolder(output_dir := os.fspath(source), only_policy=True)
+    user_modules.import_named(imports, [folder.path])
     try:
-        return load_policy(os.fspath(source))
+        return load_policy(output_dir)
     except UsageError as error:
-        raise UsageError(f"{error} Then pass that policy to export_policy, in Python.") from error
+        if not imports:
+            config = StoredConfig.read(folder.path / "config.gin")
+            flags = config.advice() if config.missing_modules else _IMPORT_ADVICE
+            in_python = "Then pass that policy to export_policy, in Python."
+            raise UsageError(f"{error} {in_python}\n{flags}") from error
+    _, player = load_player(output_dir)
+    if isinstance(player, TrainedPolicy):
+        return player
+    with contextlib.closing(player):
+        return player.to_policy()
 
 
 def _check(policy: TrainedPolicy, program: Program, chosen: _Format, draft: Path) -> bool:

@@ -1,18 +1,19 @@
 """`Run`: what a report knows of one folder. Damage there is noted, and does not stop it."""
 
+import collections
 import dataclasses
 import json
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trax_rl_ext.engine import learning
 from trax_rl_ext.records.metrics import STEP, Report
 from trax_rl_ext.trainers.run import EVAL_RETURN
 from trax_rl_ext.workflows.reports.finding import Folders, Found, find_runs
-from trax_rl_ext.workflows.reports.settings import Config, read_config
+from trax_rl_ext.workflows.reports.settings import ENVIRONMENT, TRAINER, Behind, Config, read_config
 
 AVG_RETURN = learning.RETURN
 
@@ -32,6 +33,7 @@ class Run:
     reports: list[Report]
     """In the order of their steps, with finite numbers only."""
     notes: list[str]
+    versions: Mapping[str, Behind] = dataclasses.field(default_factory=dict)
     is_repeat: bool = False
     """Whether another run has all of this one's results, so that it is no further sample."""
 
@@ -43,6 +45,7 @@ class Run:
 def read_runs(folders: Folders) -> list[Run]:
     """Returns the runs at or below the folders, and logs their notes as warnings."""
     runs = sorted(map(_read_run, find_runs(folders)), key=lambda run: in_natural_order(run.name))
+    _mark_versions(runs)
     _mark_repeats(runs)
     for run in runs:
         for note in run.notes:
@@ -80,6 +83,7 @@ def _read_run(folder: Found) -> Run:
         status=_encodable(status or "unknown"),
         reports=reports,
         notes=notes,
+        versions=config.versions,
     )
 
 
@@ -127,6 +131,24 @@ def _parse_report(line: str) -> Report | None:
         return None
     has_step = isinstance(report, dict) and _is_finite(report.get(STEP))
     return report if has_step and 0 <= report[STEP] < 2**63 else None
+
+
+def _mark_versions(runs: Sequence[Run]) -> None:
+    """Adds a digest to each setting that stands for other code in some of the runs."""
+    digests = collections.defaultdict(set)
+    for run in runs:
+        for key, (text, version) in run.versions.items():
+            digests[key, text, version.python].add(version.digest)
+    edited = {(key, text) for (key, text, _), found in digests.items() if len(found) > 1}
+    for run in runs:
+        for key, (text, version) in run.versions.items():
+            mark = f" #{version.digest}" if (key, text) in edited else ""
+            if key in run.settings:
+                run.settings[key] += mark
+            elif key == TRAINER:
+                run.trainer += mark
+            elif key == ENVIRONMENT:
+                run.environment += mark
 
 
 def _mark_repeats(runs: Sequence[Run]) -> None:

@@ -10,14 +10,26 @@ from typing import Any, NamedTuple
 import gin
 from gin import config_parser
 
+from trax_rl_ext.records.config_notes import Version, read_notes
 from trax_rl_ext.trainers.plan import Plan
 from trax_rl_ext.workflows import reading
 
 _PLAN = frozenset(f"train_rl.{field.name}" for field in dataclasses.fields(Plan))
 _ONLY_MEASURING = (".extra_metrics", ".n_eval_episodes")
 _GIVEN_IN_PYTHON = re.compile(r"%gin\.REQUIRED\s+# Given in Python: (.*)")
-_SKETCHED_TERM = re.compile(r"(?:^|, )((?:policy|value|inner)/[^=]+)=")
+_LABELLED_TERM = re.compile(r"(?:^|, )((?:policy|value|inner)/[^=]+)=")
 _TERM = re.compile(r"[\w./]+\.extra_losses\[(?:\w+/)?(.*)\]", re.DOTALL)
+
+
+TRAINER, ENVIRONMENT = "train_rl.trainer", "RLTask.env"
+
+
+class Behind(NamedTuple):
+    """The version of the code behind a setting."""
+
+    text: str
+    """Of the whole binding, which may hold several terms."""
+    version: Version
 
 
 class Config(NamedTuple):
@@ -27,9 +39,11 @@ class Config(NamedTuple):
     environment: str | None
     settings: dict[str, str]
     """In gin's language, spelled alike if equal. Each extra loss has a key of its own."""
+    versions: Mapping[str, Behind] = {}
+    """By the same keys, and by `TRAINER` and `ENVIRONMENT`."""
 
 
-class _Sketch(str):
+class _Label(str):
     """What the file says of a value that was given in Python."""
 
 
@@ -39,25 +53,29 @@ def read_config(text: str) -> Config:
     try:
         for found in reading.parse(text):
             if isinstance(found, config_parser.BindingStatement):
-                sketch = _GIVEN_IN_PYTHON.search(lines[found.location.line_num - 1])
+                label = _GIVEN_IN_PYTHON.search(lines[found.location.line_num - 1])
                 key = f"{found.scope}/{found.selector}.{found.arg_name}".strip("/.")
-                values[key] = _Sketch(sketch[1].strip()) if sketch else found.value
+                values[key] = _Label(label[1].strip()) if label else found.value
         values = {key: _filled_in(value, values) for key, value in values.items() if "." in key}
     except (SyntaxError, TypeError, RecursionError, tokenize.TokenError) as error:
         raise ValueError(str(error).partition("\n")[0]) from error
 
-    trainer = values.pop("train_rl.trainer", None)
-    environment = values.pop("RLTask.env") if type(values.get("RLTask.env")) is str else None
+    notes = read_notes(text)
+    values |= {key: _Label(value) for key, value in notes.unbound.items()}
+    versions = {k: Behind(_text(values[k]), v) for k, v in notes.versions.items() if k in values}
+    trainer = values.pop(TRAINER, None)
+    environment = values.pop(ENVIRONMENT) if type(values.get(ENVIRONMENT)) is str else None
     settings: dict[str, str] = {}
     for key, value in values.items():
         if key.endswith(".extra_losses"):
-            settings |= _terms(key, value)
+            settings |= (terms := _terms(key, value))
+            versions |= dict.fromkeys(terms, versions[key]) if key in versions else {}
         elif key == "train_rl.init_from":  # Seeds that each go on from their own are one variant.
             settings[key] = re.sub(r"\bseed_\d+", "seed_K", _text(value))
         elif key not in _PLAN and not key.endswith(_ONLY_MEASURING):
             settings[key] = _text(value)
     name = trainer.name if isinstance(trainer, reading.Mention) else None
-    return Config(name, environment, settings)
+    return Config(name, environment, settings, versions)
 
 
 def term_name(key: str) -> str | None:
@@ -89,15 +107,15 @@ def _filled_in(value: Any, macros: Mapping[str, Any]) -> Any:
 
 
 def _terms(key: str, value: Any) -> dict[str, str]:
-    if isinstance(value, _Sketch) and len(parts := _SKETCHED_TERM.split(value[1:-1])) > 1:
-        value = dict(zip(parts[1::2], map(_Sketch, parts[2::2]), strict=True))
+    if isinstance(value, _Label) and len(parts := _LABELLED_TERM.split(value[1:-1])) > 1:
+        value = dict(zip(parts[1::2], map(_Label, parts[2::2]), strict=True))
     if isinstance(value, dict):
         return {f"{key}[{name}]": _text(term) for name, term in value.items()}
     return {} if value is None or value == "()" else {key: _text(value)}
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, _Sketch | reading.Mention):
+    if isinstance(value, _Label | reading.Mention):
         return str(value)
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_text, value))}]"

@@ -1,4 +1,4 @@
-"""Short texts for Python objects that gin cannot name, by which a resumed run notices changes."""
+"""Short texts for Python objects that gin cannot name, as `config.gin` and messages show them."""
 
 import functools
 import inspect
@@ -12,31 +12,32 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import recipes
 
 
-def sketch(value: Any) -> str:
+def label(value: Any) -> str:
     """Returns a text that is the same in every process that makes the value in the same way.
 
     A shipped part shows its call. The user's own code shows only its name and the floats that it
-    holds or mentions: those are hyper-parameters, where anything else may be a state that changes.
+    holds or mentions. Checkpoints of format 1 have no fingerprints and are compared by these texts,
+    so they must stay as they are.
     """
     if isinstance(value, None | bool | int | float | str | np.generic):
         return str(value)
     if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-        return f"[{', '.join(map(sketch, value))}]"
+        return f"[{', '.join(map(label, value))}]"
     if isinstance(value, Mapping):
         return _call("", {str(key): value[key] for key in sorted(value, key=str)})
     if isinstance(value, functools.partial):
-        return _call(sketch([value.func, *value.args]), value.keywords)
+        return _call(label([value.func, *value.args]), value.keywords)
     if call := recipes.call_of(value):
         return _call(*call)
     if isinstance(value, tl.Layer):
         floats = [x for held in vars(value).values() for x in _floats(held, set())]
-        return value.name + sketch([*floats, *value.sublayers])
+        return value.name + label([*floats, *value.sublayers])
     name = getattr(value, "__name__", type(value).__name__)
-    return name + (sketch(floats) if (floats := list(_floats(value, set()))) else "")
+    return name + (label(floats) if (floats := list(_floats(value, set()))) else "")
 
 
 def _call(name: str, arguments: Mapping[str, Any]) -> str:
-    return f"{name}({', '.join(f'{key}={sketch(value)}' for key, value in arguments.items())})"
+    return f"{name}({', '.join(f'{key}={label(value)}' for key, value in arguments.items())})"
 
 
 def _floats(value: Any, seen: set[int]) -> Iterator[float]:

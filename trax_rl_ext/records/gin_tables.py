@@ -1,0 +1,109 @@
+"""Reads gin's tables directly, which is a hundred times quicker than parsing `gin.config_str`."""
+
+import inspect
+import math
+import pprint
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gin
+
+Reference = gin.config.ConfigurableReference
+_MACRO, _CONSTANT = "gin.macro", "gin.constant"
+_LINE, _INDENT = 100, "    "
+
+
+def bound() -> dict[str, Any]:
+    """Returns the value of each binding and macro, under the key by which gin prints it."""
+    return _by_key(gin.config._CONFIG)
+
+
+def supplied() -> dict[str, Any]:
+    """Returns each value that gin has given to a call so far, defaults included."""
+    with gin.config._OPERATIVE_CONFIG_LOCK:
+        return _by_key(gin.config._OPERATIVE_CONFIG)
+
+
+def imports() -> list[str]:
+    """Returns the configuration's import statements."""
+    return [x.format() for x in gin.config.ImportManager(gin.config._IMPORTS).sorted_imports]
+
+
+def configurable(name: str) -> Any:
+    """Returns the function or class that a scoped name stands for, or None."""
+    matches = gin.config._REGISTRY.get_all_matches(name.rpartition("/")[2])
+    return matches[0].wrapper if len(matches) == 1 else None
+
+
+def owner_of(key: str) -> Any:
+    """Returns the function or class that a binding is for, or None for a macro."""
+    return configurable(key.rpartition(".")[0]) if "." in key else None
+
+
+def parameter_of(key: str) -> inspect.Parameter | None:
+    """Returns the parameter that a binding is for, if its owner declares it."""
+    owner = owner_of(key)
+    return owner and inspect.signature(owner).parameters.get(key.rpartition(".")[2])
+
+
+def constant(name: str) -> list[Any]:
+    """Returns the values of the constants that a macro's name can stand for."""
+    return list(gin.config._CONSTANTS.get_all_matches(name))
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Yields all that a value holds in its lists, tuples and dictionaries."""
+    if type(value) in (list, tuple, dict):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def names_in(value: Any, sign: str) -> set[str]:
+    """Returns the names that follow `@`, or `%`, in a value."""
+    texts = (repr(x) for x in leaves(value) if isinstance(x, Reference))
+    return {text[1:].removesuffix("()") for text in texts if text[0] == sign}
+
+
+def is_literal(value: Any) -> bool:
+    """Whether a gin file can hold this value as Python prints it."""
+    return all(
+        math.isfinite(x)
+        if type(x) is float
+        else x is None or type(x) in (bool, int, str, bytes, Reference)
+        for x in leaves(value)
+    )
+
+
+def texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the literals among these values, as gin prints them."""
+    return {key: _text(key, value) for key, value in values.items() if is_literal(value)}
+
+
+def _text(key: str, value: Any) -> str:
+    is_short = len(key + (text := repr(value))) <= _LINE - len(_INDENT)
+    if is_short and "{" not in text:  # Gin sorts dictionaries.
+        return text
+    lines = pprint.pformat(value, width=_LINE - len(_INDENT)).split("\n")
+    if len(lines) == 1 and len(key + lines[0]) <= _LINE:
+        return lines[0]
+    return "\n".join(["\\", *(_INDENT + line for line in lines)])
+
+
+def _by_key(table: Mapping[tuple[str, str], Mapping[str, Any]]) -> dict[str, Any]:
+    values = {}
+    for (scope, selector), arguments in table.items():
+        if selector == _MACRO:
+            values.update((scope, value) for value in arguments.values())
+        elif selector != _CONSTANT:
+            owner = f"{scope}/{_shortest(selector)}".removeprefix("/")
+            values |= {f"{owner}.{name}": value for name, value in arguments.items()}
+    return values
+
+
+def _shortest(selector: str) -> str:
+    registry = gin.config._REGISTRY
+    name: str = registry.minimal_selector(selector)
+    needs_class = registry[selector].is_method and "." not in name
+    return ".".join(selector.split(".")[-2:]) if needs_class else name

@@ -1,0 +1,151 @@
+"""Refuses bindings that a run would drop, unless the user has overridden what they were for."""
+
+import collections
+import inspect
+import logging
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from trax_rl_ext.records import gin_tables
+from trax_rl_ext.trainers import Trainer
+from trax_rl_ext.trainers.configuration import NOT_BOUND
+from trax_rl_ext.workflows import strictness, user_modules
+from trax_rl_ext.workflows.dialects import dialect_in_force
+from trax_rl_ext.workflows.reading import SHIPPED, SWEEP, Statement
+
+_TRAINER = "train_rl.trainer"
+# People leave these alone, so a file with all of them is a copy of a run's `config.gin`.
+_OF_A_RECORD = {"RLTask.use_action_mask", "RLTask.info_keys", "RLTask.n_workers"}
+
+_logger = logging.getLogger(__name__)
+
+
+def refuse_dropped(idle: Sequence[str], trainer: Trainer) -> None:
+    """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
+    keys = [x for x in idle if strictness.is_read_at_once(x) or _is_trainers(x)]
+    if not keys:
+        return
+    if dialect_in_force():
+        _warn(_in_brief(keys))
+        return
+    in_python = strictness.bound_in_python()
+    # A caller that passes `train_rl` an argument overrides its binding, as a later file would.
+    passed = [key for key in keys if key.startswith("train_rl.")]
+    overrides = {key: x for key, x in in_python.items() if not _is_swept(key)}
+    overrides |= dict.fromkeys({_TRAINER, "train_rl.task"}.intersection(passed))
+    if _TRAINER not in gin_tables.bound():
+        overrides[_TRAINER] = None
+    for key in sorted(set(keys) - set(passed), key=lambda key: ("." not in key, key)):
+        statement = None if key in in_python else strictness.statement_of(key)
+        if not (_is_swept(key) or (statement and _may_stay(key, statement, overrides, trainer))):
+            raise strictness.mistake(key, f"{key} would have no effect{_cause(key, trainer)}.")
+    places = {key: strictness.statement_of(key) for key in keys if not _is_swept(key)}
+    _warn([key + (f" ({x.place})" if x else "") for key, x in places.items()])
+
+
+def refuse_dropped_by_evaluation(idle: Sequence[str]) -> None:
+    """Raises `UsageError` for an unused `--config`. A file may well hold a whole training."""
+    read_apart = (".eval_task", "train_rl.task", _TRAINER)
+    for key in filter(strictness.is_read_at_once, idle):
+        statement = strictness.statement_of(key)
+        is_flag = statement is not None and statement.file is None
+        if is_flag and not (key.endswith(read_apart) or dialect_in_force()):
+            raise strictness.mistake(key, f"{key} has no effect on an evaluation. Leave it out.")
+
+
+def _is_trainers(key: str) -> bool:
+    owner = gin_tables.owner_of(key)
+    return inspect.isclass(owner) and issubclass(owner, Trainer)
+
+
+def _is_swept(key: str) -> bool:
+    """A sweep checks its keys over all points, of which some may have no use for them."""
+    statement = strictness.statement_of(key)
+    return statement is not None and statement.place.startswith(SWEEP)
+
+
+def _may_stay(key: str, statement: Statement, overrides: dict[str, Any], trainer: Trainer) -> bool:
+    if statement.file is not None and statement.file.is_relative_to(SHIPPED):
+        return True
+    if _is_recorded(key, statement, trainer):
+        return True
+    if _is_trainers(key) and key.rpartition(".")[2] in NOT_BOUND:
+        return False
+    read = strictness.remembered()
+    later = [x for x in read if x.origin != statement.origin and _overrules(x, statement, read)]
+    if len(statement.origin) > 1 and (later or overrides):  # An included base.
+        return True
+    if _is_trainers(key) and not isinstance(trainer, gin_tables.owner_of(key)):
+        return _TRAINER in overrides or any(strictness.are_same(x.key, _TRAINER) for x in later)
+    bound = gin_tables.bound()
+    changed = [name for name in bound for x in later if strictness.are_same(x.key, name)]
+    return any(
+        _may_displace(name, value, key, read)
+        for name, value in ({name: bound[name] for name in changed} | overrides).items()
+    )
+
+
+def _overrules(other: Statement, statement: Statement, read: list[Statement]) -> bool:
+    """Whether a statement comes from an including file, or a later file or flag."""
+    includes_it = statement.origin[: len(other.origin)] == other.origin
+    is_included = other.origin[: len(statement.origin)] == statement.origin
+    return includes_it or (not is_included and read.index(other) > read.index(statement))
+
+
+def _may_displace(name: str, value: Any, key: str, read: Collection[Statement]) -> bool:
+    """Whether binding `name` can leave `key` unused. A mere number chooses no other part."""
+    is_number = type(value) in (int, float)
+    replaces_a_name = any(x.mentions for x in read if strictness.are_same(x.key, name))
+    return not is_number or replaces_a_name or name.rpartition(".")[2] == key.rpartition(".")[2]
+
+
+def _is_recorded(key: str, statement: Statement, trainer: Trainer) -> bool:
+    """A run's `config.gin` also has the values of whatever ran before it in the same process."""
+    if statement.file is None:
+        return False
+    if user_modules.is_stored_config(statement.file):
+        return True
+    if not {x.key for x in strictness.remembered() if x.file == statement.file} >= _OF_A_RECORD:
+        return False
+    parameter, value = gin_tables.parameter_of(key), gin_tables.bound()[key]
+    if "." not in key or isinstance(trainer, gin_tables.owner_of(key) if _is_trainers(key) else ()):
+        return True
+    default = parameter and parameter.default
+    return repr(value) in (repr(default), f"@{getattr(default, '__name__', '')}")
+
+
+def _cause(key: str, trainer: Trainer) -> str:
+    owner, _, parameter = key.rpartition(".")
+    used = type(trainer).__name__
+    if not owner:
+        return ", since no binding in use names this macro. Remove it"
+    if winners := strictness.bindings_that_supplied(key):
+        return f", since {' and '.join(sorted(winners))} is bound too. Change that, or remove this"
+    if not _is_trainers(key):
+        was_called = any(x.startswith(f"{owner}.") for x in gin_tables.supplied())
+        if was_called:
+            return f", since the code that calls {owner} passes its own {parameter}. Remove it"
+        return f", since nothing in this run uses {owner}. Remove it, or name @{owner} in a setting"
+    if parameter in NOT_BOUND:
+        return f". {NOT_BOUND[parameter]} instead"
+    if type(trainer) is not gin_tables.owner_of(key) and hasattr(trainer, parameter):
+        return f", since the trainer is {used}. Bind {used}.{parameter} instead"
+    if isinstance(trainer, gin_tables.owner_of(key)):
+        return f", since the code that makes {used} passes its own {parameter}. Remove it"
+    return f", since the trainer is {used}. Remove it, or bind {_TRAINER} = @{owner}"
+
+
+def _in_brief(keys: Sequence[str]) -> list[str]:
+    """Another library's file often has whole sections for other trainers."""
+    counts = collections.Counter(owners := [key.rpartition(".")[0] for key in keys])
+    wholly_idle = counts.keys() - {key.rpartition(".")[0] for key in gin_tables.supplied()}
+    brief = (
+        f"{owner}.*" if owner and owner in wholly_idle and counts[owner] > 3 else key
+        for owner, key in zip(owners, keys, strict=True)
+    )
+    return list(dict.fromkeys(brief))
+
+
+def _warn(names: Sequence[str]) -> None:
+    if names:
+        _logger.warning("These bindings have no effect on this run: %s.", ", ".join(names))

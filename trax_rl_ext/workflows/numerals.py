@@ -1,0 +1,105 @@
+"""Explains values that are spelled as in other languages, such as `0,99` and `false`."""
+
+import io
+import itertools
+import re
+import tokenize
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from gin import config_parser
+
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.records import gin_tables
+from trax_rl_ext.workflows import reading
+
+_STRINGS_AND_COMMENTS = re.compile(r"'[^']*'|\"[^\"]*\"|#.*")
+_GROUPED = re.compile(r"(?<![\w.])[1-9]\d{0,2}([,. \u00a0\u202f])\d{3}(?:\1\d{3})*(?![\w.])")
+_DECIMAL_COMMA = re.compile(r"=\s*(-?\d+,\d+(?:[eE][-+]?\d+)?)\s*$")
+_WORDS = {
+    "true": "True",
+    "yes": "True",
+    "false": "False",
+    "no": "False",
+    "none": "None",
+    "null": "None",
+}
+
+
+def explain(line: str) -> str | None:
+    """Returns why gin cannot parse a line, and the fix, if the spelling of a value is the cause."""
+    code = _STRINGS_AND_COMMENTS.sub("", line)
+    for word in re.findall(r"(?<![\w@%./])[A-Za-z]+(?![\w./])(?!\s*=)", code):
+        if _WORDS.get(word.lower(), word) != word:
+            return f"Gin spells {word} as Python does. Write {_WORDS[word.lower()]}."
+    grouped, decimal = _GROUPED.search(code), _DECIMAL_COMMA.search(code)
+    if grouped:
+        fix = f"A number takes no {grouped[1]!r} between its thousands. Write {_whole(grouped[0])}"
+        return f"{fix}, or {decimal[1].replace(',', '.')} for a fraction." if decimal else f"{fix}."
+    if decimal:
+        return (
+            f"A number takes a decimal point, not a comma. Write {decimal[1].replace(',', '.')}, "
+            f"or [{decimal[1].replace(',', ', ')}] for a list."
+        )
+    return None
+
+
+def refuse_ambiguous(text: str, source: str) -> None:
+    """Raises `UsageError` for a number that gin reads, but perhaps not as it was meant.
+
+    Call it once gin has the whole configuration, which shows what each macro is for.
+    """
+    if not _GROUPED.search(text):
+        return
+    bindings = [x for x in reading.parse(text) if isinstance(x, config_parser.BindingStatement)]
+    for number, line in _grouped_numbers(text):
+        earlier = [x for x in bindings if x.location.line_num <= line]
+        place, key = source.replace("{line}", str(line)), reading.key_of(earlier[-1])
+        if "," in number:
+            raise UsageError(
+                f"In {place}: {number} would be read as several numbers. Write {_whole(number)}, "
+                "or put a space after each comma."
+            )
+        if _takes_counts(key, set()):
+            raise UsageError(
+                f"In {place}: {key} is a count, and {number} could mean {float(number):g} or "
+                f"{_whole(number)}. Write the whole number that you mean, without a point."
+            )
+
+
+def _grouped_numbers(text: str) -> Iterator[tuple[str, int]]:
+    tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
+    for before, token in itertools.pairwise(tokens):
+        if token.type == tokenize.NUMBER and _GROUPED.fullmatch(token.string):
+            yield token.string, token.start[0]
+        # No one begins an item of a list with zeros, as in [100,000].
+        elif token.string == "000" and before.string == "," and before.end == token.start:
+            around = (x for x in _GROUPED.finditer(token.line) if x.end() >= token.end[1])
+            if found := next(around, None):
+                yield found[0], token.start[0]
+
+
+def _whole(number: str) -> str:
+    return re.sub(r"\D", "_", number)
+
+
+def _takes_counts(key: str, macros: set[str]) -> bool:
+    if "." not in key:
+        users = [k for k, v in gin_tables.bound().items() if key in gin_tables.names_in(v, "%")]
+        return key not in macros and any(_takes_counts(x, macros | {key}) for x in users)
+    if (parameter := gin_tables.parameter_of(key)) is None:
+        return False
+    is_declared = parameter.annotation is not parameter.empty
+    kinds = set(_kinds(parameter.annotation)) if is_declared else {type(parameter.default)}
+    return int in kinds and float not in kinds
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    if isinstance(annotation, str):  # From a module that postpones its annotations.
+        words = re.findall(r"\w+", annotation)
+        yield from ({"int": int, "Size": int, "Count": int, "float": float}.get(x) for x in words)
+    elif isinstance(annotation, type):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _kinds(argument)

@@ -1,0 +1,98 @@
+"""Rebuilds a run's task and policy from its folder, with no code but what the user has named."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trax_rl_ext import spaces
+from trax_rl_ext.checks import Factory, check
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.stored_policy import StoredPolicy
+from trax_rl_ext.trainers import Trainer, controls, starting
+from trax_rl_ext.trainers.maml.storage import is_meta_trained
+from trax_rl_ext.workflows import configs, idle_bindings, strictness, user_modules
+from trax_rl_ext.workflows.reading import STORED
+from trax_rl_ext.workflows.stored_configs import StoredConfig
+from trax_rl_ext.workflows.train import configuration_errors
+
+
+def load_player(
+    output_dir: str | Path,
+    config_files: Sequence[str | Path] = (),
+    bindings: Sequence[str] = (),
+    imports: Sequence[str] = (),
+) -> tuple[RLTask, TrainedPolicy | Trainer]:
+    """Returns the task to play in, and the policy, or the trainer if only that can build it."""
+    folder, foreign = RunFolder(output_dir), starting.foreign_format(str(output_dir))
+    user_modules.import_named(imports, [folder.path])
+    stored = None if foreign else StoredPolicy.read(output_dir)
+    own = folder.path / "config.gin"
+    if not (own.is_file() or config_files):
+        raise RunFolderError(
+            f"{output_dir} has no config.gin to say what was trained. Give --config_file."
+        )
+    bindings = [f"import {foreign.package}", *bindings] if foreign else bindings
+    player: TrainedPolicy | Trainer
+    with StoredConfig.read(own).loaded(config_files, bindings), configuration_errors(), _quietly():
+        make_task: Any = configs.bound("train_rl.task") or RLTask
+        make: Any = configs.bound("train_rl.trainer")
+        if stored is not None and stored.is_whole and not is_meta_trained(stored):
+            # This way needs none of the trainer's settings that were given only in Python.
+            task, player = _evaluation_task(make, make_task), stored.to_policy()
+            _check_spaces(task, player)
+        else:
+            _refuse_given_in_python()
+            source: dict[str, Any] = {"init_from": output_dir}
+            if not foreign:
+                seed = folder.checkpoints.load().facts["identity"]["seed"]
+                source = {"seed": seed, "output_dir": output_dir, "allow_changes": True}
+            player = check("train_rl.trainer", make, Factory)(make_task(), **source)
+            task = player._eval_task
+    added = [x.key for x in strictness.remembered() if x.origin != (STORED,)]
+    idle_bindings.refuse_dropped_by_evaluation(strictness.check_scopes(added))
+    return task, player
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Keeps back the notices that are about training, such as that a run is resumed."""
+    logger = logging.getLogger("trax_rl_ext")
+    level = logger.level
+    logger.setLevel(max(logger.getEffectiveLevel(), logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _evaluation_task(trainer: Any, make_task: Callable[[], RLTask]) -> RLTask:
+    _refuse_given_in_python(r"\bRLTask\.|\.eval_task$")
+    # A subclass with its own __init__ leaves the binding to a base.
+    for cls in getattr(trainer, "__mro__", ()):
+        with contextlib.suppress(ValueError):  # Gin does not know every base.
+            if (source := configs.bound(f"{cls.__name__}.eval_task")) is not None:
+                return controls.made_task(source)
+    return make_task()
+
+
+def _refuse_given_in_python(pattern: str = "") -> None:
+    if keys := [key for key in strictness.unfilled() if re.search(pattern, key)]:
+        raise UsageError(
+            f"This run was given {', '.join(keys)} in Python, which config.gin cannot hold. Bind "
+            "that with --config, or make the trainer again and call its evaluate()."
+        )
+
+
+def _check_spaces(task: RLTask, policy: TrainedPolicy) -> None:
+    for name in ("observed_space", "action_space"):
+        if not spaces.are_alike(getattr(task, name), getattr(policy, name)):
+            raise UsageError(
+                f"The policy was trained with {getattr(policy, name)}, but {task.env_name} has "
+                f"{getattr(task, name)}. Choose an environment with the spaces of training."
+            )
