@@ -79,11 +79,14 @@ EDITS = {
     "key": (term("W['a']", "W = {'a': 1}"), ": 1", ": 2"),
     "new key": (term("sum(W.values())", "W = {'a': 1}"), ": 1", ": 1, 'b': 2"),
     "key beside a counter": (
-        "W = {'n': 0, 'a': 5}\ndef it(x):\n    W['n'] += 1\n    return W['a']", "5", "6",
+        "W = {'n': 0, 'a': 5}\ndef it(x):\n    W['n'] += 1\n    return W['a']",
+        "5",
+        "6",
     ),
     "set": (term("entropy in S", "S = {1, 2}"), "2", "3"),
     "array": (term("A @ entropy", "A = np.zeros(9999); A[5000] = 1"), "= 1", "= 2"),
     "array that is added to": (term("A.at[0].add(1)", "A = jnp.ones(2)"), "ones", "zeros"),
+    "huge array": (term("A", "A = np.broadcast_to(np.int8(1), 2**23)"), "(1)", "(2)"),
     "key array": (term("K", "K = jax.random.key(1)"), "(1)", "(2)"),
     "long list": (term("L", "L = [(n, 1) for n in range(99)]"), "1)", "2)"),
     "closure": ("def make(n):\n    return lambda x: n * x\nit = make(2)", "(2)", "(3)"),
@@ -94,23 +97,35 @@ EDITS = {
     "vmap": (term("g(entropy)", "g = jax.vmap(lambda x: x + 1)"), "+", "-"),
     "custom derivative": (
         term("g(1)", "g = jax.custom_vjp(lambda x: x)\ng.defvjp(lambda x: x, lambda _, y: +y)"),
-        "+y", "-y",
+        "+y",
+        "-y",
     ),
     "partial": (term("g(1)", "g = functools.partial(round, ndigits=2)"), "=2", "=3"),
     "namespace": (term("args.a", "args = argparse.Namespace(a=1)"), "=1", "=2"),
-    "dataclass": (term("c.a", "@dataclasses.dataclass\nclass C:\n  a: int\nc = C(1)"), "(1)", "(2)"),
+    "dataclass": (
+        term("c.a", "@dataclasses.dataclass\nclass C:\n  a: int\nc = C(1)"),
+        "(1)",
+        "(2)",
+    ),
     "named tuple": (term("c.a", "c = collections.namedtuple('C', 'a')(1)"), "(1)", "(2)"),
     "optax": ("it = optax.adam(0.1)", "0.1", "0.2"),
     "shipped term": ("it = rl.terms.QScaledCloning(2.0)", "2.0", "3.0"),
     "inside a shipped layer": ("it = tl.Serial(tl.Fn('F', lambda x: x + 1))", "+", "-"),
-    "initialiser": ("it = tl.Dense(2, kernel_initializer=lambda s, k: jnp.ones(s))", "ones", "zeros"),
+    "initialiser": (
+        "it = tl.Dense(2, kernel_initializer=lambda s, k: jnp.ones(s))",
+        "ones",
+        "zeros",
+    ),
     "layer": (
         "class L(tl.Layer):\n    n = 2\n    def forward(self, x): return x * self.n\nit = L()",
-        "= 2", "= 3",
+        "= 2",
+        "= 3",
     ),
     "base class": (
-        "class A:\n  def step(s): return 1\nclass B(A):\n  def step(s): return super().step()\nit=B",
-        "return 1", "return 2",
+        "class A:\n  def step(s): return 1\n"
+        "class B(A):\n  def step(s): return super().step()\nit = B",
+        "return 1",
+        "return 2",
     ),
     "environment's argument": (WALK + "it = Walk(5)", "(5)", "(6)"),
     "environment's setter": (WALK + "it = Walk(); it.set_pay(5)", "(5)", "(6)"),
@@ -120,34 +135,51 @@ EDITS = {
     "wrapped environment": (WALK + "it = gymnasium.Wrapper(Walk(5))", "(5)", "(6)"),
     "Gymnasium's argument": ("it = gymnasium.make('Pendulum-v1', g=3)", "=3", "=4"),
     "Gymnasium's attribute": (
-        "it = gymnasium.make('CartPole-v1'); it.unwrapped.gravity = 3", "= 3", "= 4",
+        "it = gymnasium.make('CartPole-v1'); it.unwrapped.gravity = 3",
+        "= 3",
+        "= 4",
     ),
     "task": ("it = rl.RLTask('CartPole-v1', max_steps=3)", "=3", "=4"),
-}  # fmt: skip
+}
 NO_EDITS = {
     "comment": (term("entropy"), "    return", "    '''Says.'''\n\n    # Why.\n    return"),
     "layout": (term("jnp.add(entropy, 1)"), "(entropy, 1)", "(\nentropy,\n1,\n)"),
     "local": ("def it(x):\n    y = x\n    return y", "y", "z"),
-    "import in another cell": (term("g.sin(entropy)", "g = jnp"), "g = jnp", "import jax.numpy as g"),
+    "import in another cell": (
+        term("g.sin(entropy)", "g = jnp"),
+        "g = jnp",
+        "import jax.numpy as g",
+    ),
     "1 and 1.0": (term("N", "N = 1"), "1", "1.0"),
     "unused global": (term("N", "N, M = 1, 2"), "2", "3"),
     "budget in a dictionary": (term("C['a'] + C.get('b')", "C = {'a': 1, 'n': 2}"), "2", "3"),
     "budget in a namespace": (term("args.a", "args = argparse.Namespace(a=1, n=2)"), "2", "3"),
     "budget in a dataclass": (
-        term("c.a", "@dataclasses.dataclass\nclass C:\n  a: int = 1\n  n: int = 2\nc = C()"), "2", "3",
+        term("c.a", "@dataclasses.dataclass\nclass C:\n  a: int = 1\n  n: int = 2\nc = C()"),
+        "2",
+        "3",
     ),
     "moved data": (term("open(P)", "P = '/one/data.npy'"), "one", "other"),
     "clock": (term("time.time() - T", "T = time.time() - 1"), "- 1", "- 2"),
+    "object that raises": (
+        term("P.x", "class Proxy(dict):\n  def items(self): 1 / 0\nP = Proxy(a=1)"),
+        "=1",
+        "=2",
+    ),
     "logger": (term("log.info('x')", "log = logging.getLogger('a')"), "'a'", "'b'"),
     "method that nothing calls": (WALK + "it = Walk()", "red", "blue"),
     "played environment": (WALK + "it = Walk()", "it = Walk()", "it = Walk(); it.step(1); Walk()"),
     "played Gymnasium environment": (
-        "it = gymnasium.make('CartPole-v1') #", "#", "; it.reset(); it.step(0); it.spec",
+        "it = gymnasium.make('CartPole-v1') #",
+        "#",
+        "; it.reset(); it.step(0); it.spec",
     ),
     "log as an argument": (WALK + "it = functools.partial(Walk, log=[5])", "[5]", "[5, 6]"),
     "global counter": ("N = 0\ndef it():\n    global N\n    N += 1", "= 0", "= 5"),
     "closure's counter": (
-        "def make(n):\n  def f():\n    nonlocal n\n    n += 1\n  return f\nit = make(0)", "(0)", "(5)",
+        "def make(n):\n  def f():\n    nonlocal n\n    n += 1\n  return f\nit = make(0)",
+        "(0)",
+        "(5)",
     ),
     "function's counter": ("def it():\n    it.n += 1\nit.n = 0", "= 0", "= 5"),
     "list": (term("LOG.append(entropy)", "LOG = []"), "[]", "[1.5]"),
@@ -155,7 +187,7 @@ NO_EDITS = {
     "cache": ("C = {}\ndef it(x):\n    C[x] = 1", "{}", "{2: 1}"),
     "visits": ("V = np.zeros(2)\ndef it(x):\n    V[x] += 1", "zeros", "ones"),
     "generator": (term("R.normal()", "R = np.random.default_rng() #"), "#", "; R.normal()"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("source", "old", "new"), EDITS.values(), ids=EDITS)
@@ -184,6 +216,8 @@ def test_what_changes_during_training_is_state_but_not_what_changes_before():
     scope["it"]()
     (change,) = config_of(scope["it"]).in_force.changes_from(stored(config))
     assert change.endswith(": note > N was 1, and is 2")
+    scope["N"] = 1
+    assert config_of(scope["it"]).text({}) == config.text({}), "A report would tell them apart."
 
 
 @pytest.mark.parametrize("use", ["import helper\ndef it():", "def it():\n    import helper"])

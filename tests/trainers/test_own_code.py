@@ -81,6 +81,12 @@ def test_an_object_that_is_bound_in_python_is_recorded():
     assert "MLPPolicy.activation_fn = %gin.REQUIRED" in text
 
 
+def test_an_argument_is_recorded_where_an_earlier_trainer_took_the_binding():
+    gin.parse_config("PolicyGradientTrainer.optimizer = @mine/SGD")
+    assert "optimizer = @mine/SGD\n" in config(VPG).text({})
+    assert "optimizer = @Adam\n" in config(VPG, optimizer=rl.optimizers.Adam).text({})
+
+
 LOSS = property(lambda self: tl.Fn("Loss", lambda x: x))
 INNER = "policy_loss_given_log_probs"
 

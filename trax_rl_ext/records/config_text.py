@@ -60,7 +60,16 @@ class RunConfig:
             dict.fromkeys([*gin_tables.imports(), *map("import {}".format, imports)])
         )
         bound, supplied = gin_tables.bound(), gin_tables.supplied()
+        given, own = _by_key(settings), _by_key(own_settings or {})
+        # Gin's record may be of an earlier call, where this one was passed something else.
+        replaced = {
+            key
+            for key, value in (given | own).items()
+            if not (key.startswith("train_rl.") or gin_tables.may_give(bound.get(key), value))
+        }
         self._bound = gin_tables.texts(bound)
+        self._referring = {k for k, text in self._bound.items() if "@" in text or text[0] == "%"}
+        self._referring -= replaced
         in_use = {
             key: value
             for key, value in supplied.items()
@@ -70,7 +79,6 @@ class RunConfig:
         # The user's code may read its bindings only later, as an environment's step does.
         in_use |= {key: value for key, value in bound.items() if not is_shipped(key)}
         self._bindings = gin_tables.texts(in_use)
-        given, own = _by_key(settings), _by_key(own_settings or {})
         bound_in_python = {
             key: value
             for key, value in in_use.items()
@@ -153,10 +161,9 @@ class RunConfig:
     def _completed(self, values: Mapping[str, Any]) -> dict[str, str]:
         bindings = dict(self._bindings)
         for key, value in values.items():
-            bound = self._bound.get(key, "")
             # Only gin knows the scope of a reference that it supplied.
-            if key in self._bindings and ("@" in bound or bound.startswith("%")):
-                bindings[key] = bound
+            if key in self._bindings and key in self._referring:
+                bindings[key] = self._bound[key]
                 continue
             try:
                 bindings[key] = _text(value, key, bindings)

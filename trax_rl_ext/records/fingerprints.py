@@ -15,6 +15,7 @@ import enum
 import functools
 import importlib.util
 import inspect
+import math
 import os
 import sys
 import time
@@ -37,6 +38,8 @@ Fingerprint = dict[str, str]
 
 SEPARATOR = " > "
 _MOST_PARTS, _LONGEST_TEXT, _DEEPEST = 32, 60, 80
+# Of larger data, evenly spaced samples count.
+_MOST_ITEMS, _MOST_ELEMENTS = 10_000, 2**22
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic)
 _SEQUENCES = (list, tuple, collections.deque)
 _MUTABLE = (list, dict, set, collections.deque, np.ndarray)
@@ -83,7 +86,12 @@ class _Walk:
         """Adds a value, which the code knows as `name`."""
         if self._is_state(name, value) or path.count(SEPARATOR) > _DEEPEST:
             return
-        value = members.unwrapped(value)
+        try:
+            self._visit(members.unwrapped(value), path, name)
+        except Exception:  # Proxies and lazy objects may raise anything, and a save must not fail.
+            self.parts.pop(path, None)
+
+    def _visit(self, value: Any, path: str, name: str | None) -> None:
         if (text := self._plain(value)) is not None:
             self.parts[path] = text if len(text) <= _LONGEST_TEXT else f"#{digest(text)}"
         elif (
@@ -102,7 +110,7 @@ class _Walk:
         if isinstance(value, Mapping):
             self._mapping(value, path, name)
         elif isinstance(value, Set):
-            self.parts[path] = f"#{digest(sorted(self._apart(item) for item in value))}"
+            self.parts[path] = f"#{digest(sorted(self._apart(item) for item in list(value)))}"
         elif isinstance(value, _SEQUENCES) and not (is_own(value) or hasattr(value, "_fields")):
             self._listed(path, "list", dict(enumerate(value)))
         elif isinstance(value, functools.partial):
@@ -161,9 +169,9 @@ class _Walk:
     def _listed(self, path: str, kind: str, items: Mapping[Any, Any]) -> None:
         if len(items) > _MOST_PARTS:
             rest = dataclasses.replace(self, parts={})
-            for key, item in items.items():
+            for key, item in list(items.items())[:: 1 + len(items) // _MOST_ITEMS]:
                 rest.visit(item, f"{SEPARATOR * path.count(SEPARATOR)}{SEPARATOR}{key}")
-            self.parts[path] = f"#{digest([kind, rest.parts])}"
+            self.parts[path] = f"#{digest([kind, len(items), rest.parts])}"
             return
         self.parts[path] = f"#{digest([kind, sorted(map(str, items))])}"
         for key, item in items.items():
@@ -266,15 +274,19 @@ class _Walk:
 
 
 def _array_text(value: Any) -> str:
-    try:
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError):  # It is traced, deleted or not on this host.
-        return type(value).__name__
-    if array.dtype.hasobject:
-        return f"#{digest([x for x in array.flat if isinstance(x, _SCALARS)])}"
-    return f"#{digest([str(array.dtype), array.shape, digest(array.tobytes())])}"
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    shape = tuple(np.shape(value))
+    stride = 1 + math.prod(shape) // _MOST_ELEMENTS
+    if stride > 1 and not isinstance(value, np.ndarray | jax.Array):  # It may lie on a disk.
+        return f"#{digest(shape)}"
+    sample = np.asarray(value).flat[::stride]
+    data = (
+        [x for x in sample if isinstance(x, _SCALARS)]
+        if sample.dtype.hasobject
+        else sample.tobytes()
+    )
+    return f"#{digest([str(sample.dtype), shape, digest(data)])}"
 
 
 def _code_of_own_module(name: str, package: str | None) -> types.CodeType | None:

@@ -66,6 +66,19 @@ def names_in(value: Any, sign: str) -> set[str]:
     return {text[1:].removesuffix("()") for text in texts if text[0] == sign}
 
 
+def may_give(raw: Any, value: Any) -> bool:
+    """Whether a value can be what gin has made of a binding, as far as its references show."""
+    if isinstance(raw, Reference):
+        return bool(raw.evaluate or value is raw.scoped_configurable_fn)
+    if isinstance(raw, dict):
+        has_its_keys = isinstance(value, dict) and len(value) == len(raw)
+        return has_its_keys and all(k in value and may_give(v, value[k]) for k, v in raw.items())
+    if isinstance(raw, list | tuple):
+        has_its_length = isinstance(value, list | tuple) and len(value) == len(raw)
+        return has_its_length and all(map(may_give, raw, value))
+    return True
+
+
 def is_literal(value: Any) -> bool:
     """Whether a gin file can hold this value as Python prints it."""
     return all(

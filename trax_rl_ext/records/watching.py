@@ -10,6 +10,9 @@ from trax_rl_ext.records.fingerprints import SEPARATOR, Fingerprint, fingerprint
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
+# By key and path, how state began in this process. A later seed's version must not show its growth.
+_first_states: dict[str, dict[str, Fingerprint]] = {}
+
 
 class Watch:
     """What changes while a run trains is state, such as a log that is known by several names."""
@@ -17,7 +20,7 @@ class Watch:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values
         self._fingerprints = self._at_start = self._now()
-        self.versions = {key: version(parts) for key, parts in self._fingerprints.items()}
+        self.versions = {key: version(_as_at_first(key, x)) for key, x in self._at_start.items()}
 
     def start(self) -> None:
         """Marks the start of training. What the user has changed before it is no state."""
@@ -25,11 +28,14 @@ class Watch:
 
     def fingerprints(self) -> dict[str, Fingerprint]:
         """Returns them as they were at first, without the state that has shown itself since."""
-        self._fingerprints = {
-            key: _without_changes(self._fingerprints[key], self._at_start[key], now)
-            for key, now in self._now().items()
-        }
-        return self._fingerprints
+        kept = dict(self._fingerprints)
+        for key, now in self._now().items():
+            for path, text in self._at_start[key].items():
+                if path in kept[key] and now.get(path) != text:
+                    state, kept[key] = _split(kept[key], path)
+                    _first_states.setdefault(key, {}).setdefault(path, state)
+        self._fingerprints = kept
+        return kept
 
     def _now(self) -> dict[str, Fingerprint]:
         return {key: fingerprint(value) for key, value in self._values.items()}
@@ -37,10 +43,18 @@ class Watch:
 
 def version(parts: Fingerprint) -> Version:
     """Returns one digest, which the seeds of an experiment share."""
-    shared = {k: v for k, v in parts.items() if "seed" not in k.rpartition(SEPARATOR)[2].lower()}
-    return Version(digest(shared)[:8], PYTHON)
+    shared = [x for x in parts.items() if "seed" not in x[0].rpartition(SEPARATOR)[2].lower()]
+    return Version(digest(sorted(shared))[:8], PYTHON)
 
 
-def _without_changes(parts: Fingerprint, before: Fingerprint, now: Fingerprint) -> Fingerprint:
-    changed = tuple(path + SEPARATOR for path, text in before.items() if now.get(path) != text)
-    return {path: x for path, x in parts.items() if not (path + SEPARATOR).startswith(changed)}
+def _as_at_first(key: str, parts: Fingerprint) -> Fingerprint:
+    for path, state in _first_states.get(key, {}).items():
+        if path and path in parts:
+            parts = _split(parts, path)[1] | state
+    return parts
+
+
+def _split(parts: Fingerprint, path: str) -> tuple[Fingerprint, Fingerprint]:
+    """Returns the part at a path with all inside it, and the others."""
+    inside = {k: v for k, v in parts.items() if (k + SEPARATOR).startswith(path + SEPARATOR)}
+    return inside, {k: v for k, v in parts.items() if k not in inside}

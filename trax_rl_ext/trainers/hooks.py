@@ -104,7 +104,7 @@ def refuse_idle_overrides(cls: type, more_names: Collection[str] = ()) -> None:
     for name, owner in written.items():
         if name in offered:
             _refuse_hidden(cls, name, written, read)
-        elif f".{name}" not in read and not hasattr(shipped, name):
+        elif read.isdisjoint([f".{name}", "getattr"]) and not hasattr(shipped, name):
             is_like_a_hook = name.endswith("_loss") or difflib.get_close_matches(name, _HOOKS)
             member = vars(owner)[name]
             is_called_outside = isinstance(member, staticmethod | classmethod)
@@ -124,7 +124,7 @@ def _refuse_hidden(cls: type, hook: str, written: Mapping[str, type], read: Set[
         raise _idle(owner, hook, cause)
     outer = written.get("policy_loss")
     is_inner = hook == "policy_loss_given_log_probs" and outer and issubclass(owner, outer)
-    if is_inner and read.isdisjoint([f".{hook}", ".policy_loss"]):
+    if is_inner and read.isdisjoint([f".{hook}", ".policy_loss", "getattr"]):
         raise _idle(owner, hook, "your policy_loss never calls it. Use it there, or remove one")
 
 
