@@ -55,7 +55,7 @@ def _run(arguments: list[str]) -> None:
 
 
 def _run_command(command: list[str], options: flags.FlagValues) -> None:
-    imports = options["import"].value
+    imports = options["import"].value or []
     match command:
         case ["train" | "check"] if imports:
             raise UsageError(

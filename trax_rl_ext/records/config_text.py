@@ -182,7 +182,7 @@ def _is_ours(configurable: Any) -> bool:
 
 
 def _by_key(settings: Settings) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for owner, arguments in settings.items():
         if not isinstance(owner, str):
             # A prefix keeps a class that gin does not know apart from a namesake that it does.

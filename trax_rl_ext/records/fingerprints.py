@@ -299,5 +299,5 @@ def _code_of_own_module(name: str, package: str | None) -> types.CodeType | None
         spec: Any = importlib.util.find_spec(top)
         if not spec.has_location or is_own_file(spec.origin):
             spec = importlib.util.find_spec(name)
-            return spec.loader.get_code(name) if spec.has_location else None  # type: ignore[no-any-return]
+            return spec.loader.get_code(name) if spec.has_location else None
     return None

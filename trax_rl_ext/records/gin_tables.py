@@ -105,7 +105,7 @@ def _text(key: str, value: Any) -> str:
 
 
 def _by_key(table: Mapping[tuple[str, str], Mapping[str, Any]]) -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for (scope, selector), arguments in table.items():
         if selector == _MACRO:
             values.update((scope, value) for value in arguments.values())

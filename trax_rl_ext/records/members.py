@@ -116,7 +116,8 @@ def of_class(cls: type, usage: Usage) -> tuple[list[tuple[str, Any]], dict[str, 
 
 def of_own_object(value: Any, usage: Usage) -> dict[str, Any]:
     """Returns the attributes that the user's code, or a library's base class, reads."""
-    inherited = _usage_in_library(type(value)) if isinstance(value, gymnasium.Env) else Usage()
+    cls: type = type(value)
+    inherited = _usage_in_library(cls) if issubclass(cls, gymnasium.Env) else Usage()
     found = {
         name: item
         for name, item in _settled(value, inherited).items()
@@ -209,7 +210,6 @@ def _settled(value: Any, usage: Usage) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=256)
 def _usage_in_library(cls: type) -> Usage:
     """Returns what the libraries' methods of a class do once an object is made."""
     usage = Usage()

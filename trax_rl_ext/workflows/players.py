@@ -29,8 +29,8 @@ def load_player(
     imports: Sequence[str] = (),
 ) -> tuple[RLTask, TrainedPolicy | Trainer]:
     """Returns the task to play in, and the policy, or the trainer if only that can build it."""
+    user_modules.import_named(imports, [output_dir])
     folder, foreign = RunFolder(output_dir), starting.foreign_format(str(output_dir))
-    user_modules.import_named(imports, [folder.path])
     stored = None if foreign else StoredPolicy.read(output_dir)
     own = folder.path / "config.gin"
     if not (own.is_file() or config_files):

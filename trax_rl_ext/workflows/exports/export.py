@@ -93,13 +93,12 @@ def _as_policy(source: object, imports: Sequence[str]) -> TrainedPolicy:
             f"export_policy takes a policy or a run folder, not {type(source).__name__}. "
             "From a trainer, pass trainer.to_policy()."
         )
-    folder = RunFolder(output_dir := os.fspath(source), only_policy=True)
-    user_modules.import_named(imports, [folder.path])
+    user_modules.import_named(imports, [output_dir := os.fspath(source)])
     try:
         return load_policy(output_dir)
     except UsageError as error:
         if not imports:
-            config = StoredConfig.read(folder.path / "config.gin")
+            config = StoredConfig.read(RunFolder(output_dir).path / "config.gin")
             flags = config.advice() if config.missing_modules else _IMPORT_ADVICE
             in_python = "Then pass that policy to export_policy, in Python."
             raise UsageError(f"{error} {in_python}\n{flags}") from error
