@@ -38,6 +38,7 @@ from trax_rl_ext.stored_policy import describe_policy
 from trax_rl_ext.trainers import controls, display, epochs, hooks, starting
 from trax_rl_ext.trainers.binding import Binder
 from trax_rl_ext.trainers.configuration import config_of
+from trax_rl_ext.trainers.hidden_weights import refuse_hidden_weights
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Extras, Terms
@@ -118,11 +119,12 @@ class Trainer(abc.ABC):
 
     def _check(self) -> None:
         """Raises `UsageError` if a run would not fit in memory, or a layer fails."""
-        self._check_sizes()
+        self._check_parts()
         self._driver.signature  # noqa: B018
 
-    def _check_sizes(self) -> None:
+    def _check_parts(self) -> None:
         self._binder.check()
+        refuse_hidden_weights(self._binder.paths)
         n_devices = len(self._driver.placement.devices)
         refuse_too_much(type(self).__name__, self._memory_needs, n_devices)
 

@@ -11,6 +11,7 @@ import gin
 import jax
 
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.records import gin_tables
 from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.runtime import members
 from trax_rl_ext.runtime.plan import Plan
@@ -73,7 +74,7 @@ def points(
 
 def make_member(seed: Any) -> Trainer:
     """Makes the trainer that gin is configured for, without tracing its layers."""
-    gin.config._SINGLETONS.clear()
+    gin_tables.forget_singletons()
     with members.being_made(), configuration_errors():
         trainer = train_rl(None, seed, dry_run=True)
     if type(trainer).run_until is not Trainer.run_until:
