@@ -70,6 +70,8 @@ class SeparateRuns:
             self._programs.play  # noqa: B018
         if not (self.states or jax.config.values["jax_disable_jit"]):
             self.driver.compile()
+        for index in [index for index, start in enumerate(self._starts) if start.adjust]:
+            self.state(index)  # What cannot start is refused before its logs begin.
 
     def advance(self, limits: Mapping[int, Limits]) -> dict[int, Counts | Exception]:
         def advance_one(index: int) -> Counts | Exception:

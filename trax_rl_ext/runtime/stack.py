@@ -112,6 +112,7 @@ class Stack:
         if evaluates and programs.evaluation and not jax.config.values["jax_disable_jit"]:
             starts = programs.rows_like(programs.evaluation.starts(0))
             threads.compile_meanwhile(programs.play.trace(weights_only(programs.signature), starts))
+        self.state  # noqa: B018  # What cannot start is refused before its logs begin.
 
     def advance(self, limits: Mapping[int, Limits]) -> dict[int, Counts | Exception]:
         errors: dict[int, Exception] = {}
@@ -143,7 +144,7 @@ class Stack:
         return list(map(evaluation.score, _rows(jax.device_get(played), indices)))
 
     def is_intact(self, index: int) -> bool:
-        return "state" in vars(self) and not self.state.epoch.is_deleted()
+        return not self.state.epoch.is_deleted()
 
     def learned(self, index: int) -> TrainState:
         row = _row(weights_only(self.state), jax.device_put(index))
