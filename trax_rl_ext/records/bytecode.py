@@ -92,7 +92,8 @@ def summarize(code: types.CodeType) -> Summary:
 def _normalized(code: types.CodeType, steps: Sequence[dis.Instruction]) -> Iterator[Any]:
     for step in steps:
         if step.opcode in dis.hasjrel:
-            yield step.opname, sum(other.offset < step.argval for other in steps)
+            passed = (other for other in steps if other.offset < step.argval)
+            yield step.opname, sum(other.opname.count("_FAST") or 1 for other in passed)
         elif step.opcode in dis.hasconst:
             yield step.opname, _constant(code.co_consts[step.arg or 0])
         elif "_FAST" in step.opname:  # From Python 3.13 on, two on one line are one instruction.
