@@ -152,6 +152,12 @@ def test_a_binding_from_python_is_refused_too_but_no_argument_of_train_rl():
         workflows.train_rl(None, dry_run=True)
 
 
+def test_a_setting_that_the_trainer_takes_in_vain_is_refused():
+    workflows.load_config(["dqn_cartpole"], ["DQNTrainer.n_offline_epochs = 3"])
+    with pytest.raises(UsageError, match=r"no effect without a dataset\. Remove it"):
+        workflows.check_config()
+
+
 def test_the_checks_bear_a_traced_binding():
     def make(rate):
         gin.bind_parameter("SGD.learning_rate", rate)

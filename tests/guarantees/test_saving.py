@@ -219,7 +219,9 @@ def test_the_best_policy_is_kept_beside_the_latest_also_across_a_resume(cls, tmp
 
     policies = []
     for pay[0] in (1, 100, 2):
-        trainer = make_small(cls, rl.RLTask(make, max_steps=3, n_envs=4), output_dir=tmp_path)
+        trainer = make_small(
+            cls, rl.RLTask(make, max_steps=3, n_envs=4), output_dir=tmp_path, allow_changes=True
+        )
         policies.append(sha256(train(trainer, 2).to_policy().variables))
     assert len(set(policies)) == 3
     loaded = [sha256(rl.load_policy(tmp_path, best=best).variables) for best in (True, False)]

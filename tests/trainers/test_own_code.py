@@ -125,6 +125,8 @@ def test_weights_inside_a_function_are_refused_unless_that_is_meant():
     hiding = tl.Fn("Hiding", lambda x: dense(x))
     with pytest.raises(UsageError, match=r"Hiding holds a Dense.*tl\.Serial"):
         refuse_hidden_weights([hiding])
+    with pytest.raises(UsageError, match="Hiding holds a Dense"):
+        config(VPG, model_fn=tl.Serial(tl.Dense(2), hiding))
     refuse_hidden_weights([hiding, dense])
     refuse_hidden_weights([tl.Fn("Fixed", lambda x: jax.lax.stop_gradient(dense(x)))])
     refuse_hidden_weights([tl.Fn("Given", lambda w, x: dense(x, weights=w))])
@@ -142,6 +144,6 @@ def test_a_module_of_flax_inside_a_function_is_refused():
         lambda x: dense.apply(variables, x),
         lambda x: dense.apply({"params": weights}, x),
     ):
-        with pytest.raises(UsageError, match=r"tl\.FromFlax"):
+        with pytest.raises(UsageError, match=r"a subclass of tl\.Layer"):
             refuse_hidden_weights([tl.Fn("Hiding", function)])
     refuse_hidden_weights([tl.Fn("Given", lambda w, x: dense.apply({"params": w}, x))])

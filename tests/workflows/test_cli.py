@@ -201,6 +201,8 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monke
         ("--config=include 'missing.gin'", "missing.gin"),
         ("--config=import no_such_module", "no_such_module"),
         ("--config=AWRTrainer.beta = 2", "AWRTrainer.beta would have no effect"),
+        ("--config=train_rl.n_epochs = 2.000", "could mean 2 or 2_000"),
+        ("--sweep=train_rl.n_epochs = [2.000]", "could mean 2 or 2_000"),
         ("--import=my_terms", '--config="import my_terms"'),
         ("--seed=-1", "--seed must be"),
         ("--n_seeds=two", "--n_seeds"),

@@ -28,7 +28,7 @@ _ADVICE = "Resume it with its own config.gin and seed, or give a new output_dir.
 _logger = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Subject:
     """What a run folder keeps about the trainer. All seeds of a trainer can share one."""
 
@@ -41,18 +41,11 @@ class Subject:
     policy_description: dict[str, Any]
     policy_arrays: Callable[[TrainState], Tree]
     trained_weights: Callable[[TrainState], Tree]
-    _texts: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
-    def settings(self) -> InForce:
-        """Those that decide what is learned."""
+    def first_settings(self) -> InForce:
+        """Those that decide what is learned, before any training has changed the user's objects."""
         return self.config.in_force
-
-    def config_text(self, plan: dict[str, Any]) -> str:
-        """Returns `config.gin` for these arguments of `train_rl`."""
-        if (key := repr(plan)) not in self._texts:
-            self._texts[key] = self.config.text({"train_rl": plan})
-        return self._texts[key]
 
 
 class Checkpointer:
@@ -122,14 +115,16 @@ class Checkpointer:
         self._config = config
         folder.start_logs(self._summary(progress, "running"), config, reports)
 
-    def save(self, progress: RunProgress, state: TrainState, status: str) -> None:
+    def save(
+        self, progress: RunProgress, state: TrainState, settings: InForce, status: str
+    ) -> None:
         """Writes a checkpoint, unless this epoch has one, and the summary."""
         if self._saved_epoch != progress.n_epochs:
             subject, checkpoints = self.subject, self.folder.checkpoints
             facts = {
                 "identity": self._identity,
                 "config": self._config,
-                "settings": subject.settings._asdict(),
+                "settings": settings._asdict(),
                 "n_interactions": progress.n_interactions,
                 "n_trajectories": progress.n_trajectories,
                 "figures": progress.figures,
@@ -205,7 +200,7 @@ class Checkpointer:
                     f"{path} holds a run whose {name} is {facts['identity'][name]}, not {value}. "
                     f"{_ADVICE}"
                 )
-        if changes := self.subject.settings.changes_from(InForce(**facts["settings"])):
+        if changes := self.subject.first_settings.changes_from(InForce(**facts["settings"])):
             listed = "\n  ".join([f"The run in {path} had other settings:", *changes])
             if not allow_changes:
                 raise RunFolderError(

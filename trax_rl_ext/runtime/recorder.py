@@ -1,6 +1,7 @@
 """`Recorder`: keeps the folders of a population's runs, which it writes in the background."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -31,6 +32,7 @@ class Recorder:
         self._running: set[int] = set()
         """The runs whose summaries say so."""
         self._failed: set[int] = set()
+        self._config_text = functools.cache(lambda of, **plan: of.config.text({"train_rl": plan}))
 
     def __enter__(self) -> Self:
         _allow_open_files(len(self._checkpointers))
@@ -56,7 +58,7 @@ class Recorder:
         if checkpointer := self._checkpointers.get(index):
             progress, config = (
                 self._runs[index].progress,
-                checkpointer.subject.config_text(plan.numbers),
+                self._config_text(checkpointer.subject, **plan.numbers),
             )
             self._write(index, self._begin, index, progress.snapshot(), [*progress.reports], config)
 
@@ -83,9 +85,11 @@ class Recorder:
         if indices := [index for index in statuses if index in self._checkpointers]:
             self.wait()  # So that the host holds one copy of the population at most.
             states = self._population.fetch(indices, whole=True)
+            in_force = functools.cache(lambda subject: subject.config.in_force)
             for index, state in zip(indices, states, strict=True):
                 progress = self._runs[index].progress.snapshot()
-                self._write(index, self._save, index, progress, state, statuses[index])
+                settings = in_force(self._checkpointers[index].subject)
+                self._write(index, self._save, index, progress, state, settings, statuses[index])
             self._let_go_of_views()
 
     def mark_finished(self, index: int) -> None:

@@ -59,6 +59,8 @@ class Trainer(abc.ABC):
     """The modules that its `config.gin` must import."""
     _inputs: Mapping[str, str] = dataclasses.field(init=False, default_factory=dict)
     """What decides the learning beside the settings, and so counts as a change if it differs."""
+    _idle_settings: dict[str, str] = dataclasses.field(init=False, default_factory=dict)
+    """Those that were changed in vain, with the reason."""
 
     task: RLTask = dataclasses.field(kw_only=False)
     output_dir: str | os.PathLike[str] | None = None
@@ -384,6 +386,7 @@ class Trainer(abc.ABC):
     def _note_idle(self, reason: str, *names: str) -> None:
         """Warns of those of these settings that were changed in vain."""
         for name in filter(self._changed, names):
+            self._idle_settings[name] = reason
             _logger.warning("%s.%s has no effect %s.", type(self).__name__, name, reason)
 
     def _identity(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _DELIBERATE = {
     ".merge",
     ".weights",
 }
-_ADAPTERS = {"flax": "tl.FromFlax(module)", "equinox": "tl.FromEquinox(make)"}
+_LIBRARIES = ("flax", "equinox")
 
 
 def refuse_hidden_weights(layers: Collection[tl.Layer]) -> None:
@@ -51,14 +51,14 @@ def _library_of(value: Any) -> str | None:
     packages = (
         x.__module__.partition(".")[0] for x in type(value).__mro__ if x.__name__ == "Module"
     )
-    return next((package for package in packages if package in _ADAPTERS), None)
+    return next((package for package in packages if package in _LIBRARIES), None)
 
 
 def _fix_for(value: Any, layers: Collection[tl.Layer], reach: fingerprints.Reach) -> str | None:
     if isinstance(value, tl.Layer):
         is_hidden = value not in layers and bool(jax.tree.leaves(value.weights))
         return "Put it into a tl.Serial instead." if is_hidden else None
-    if (library := _library_of(value)) is None:
+    if _library_of(value) is None:
         return None
     if hasattr(type(value), "lazy_init"):  # Linen keeps the weights apart from the module.
         has_weights = value.scope is not None or any(
@@ -69,4 +69,4 @@ def _fix_for(value: Any, layers: Collection[tl.Layer], reach: fingerprints.Reach
             isinstance(x, jax.Array | np.ndarray) and jax.dtypes.issubdtype(x.dtype, np.floating)
             for x in jax.tree.leaves(value)
         )
-    return f"Make it a layer with {_ADAPTERS[library]}." if has_weights else None
+    return "Give them to a subclass of tl.Layer, as its weights." if has_weights else None

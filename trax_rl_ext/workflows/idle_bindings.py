@@ -23,6 +23,8 @@ _logger = logging.getLogger(__name__)
 def refuse_dropped(idle: Sequence[str], trainer: Trainer) -> None:
     """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
     keys = [x for x in idle if strictness.is_read_at_once(x) or _is_trainers(x)]
+    if trainer._idle_settings and not dialect_in_force():
+        keys += [x for x in gin_tables.bound() if x not in keys and _reason_in_vain(x, trainer)]
     if not keys:
         return
     if dialect_in_force():
@@ -56,6 +58,12 @@ def refuse_dropped_by_evaluation(idle: Sequence[str]) -> None:
 def _is_trainers(key: str) -> bool:
     owner = gin_tables.owner_of(key)
     return inspect.isclass(owner) and issubclass(owner, Trainer)
+
+
+def _reason_in_vain(key: str, trainer: Trainer) -> str | None:
+    """Returns why the trainer has taken a binding, but has no use for it."""
+    is_own = _is_trainers(key) and isinstance(trainer, gin_tables.owner_of(key))
+    return trainer._idle_settings.get(key.rpartition(".")[2]) if is_own else None
 
 
 def _is_swept(key: str) -> bool:
@@ -119,6 +127,8 @@ def _cause(key: str, trainer: Trainer) -> str:
     used = type(trainer).__name__
     if not owner:
         return ", since no binding in use names this macro. Remove it"
+    if reason := _reason_in_vain(key, trainer):
+        return f" {reason}. Remove it"
     if winners := strictness.bindings_that_supplied(key):
         return f", since {' and '.join(sorted(winners))} is bound too. Change that, or remove this"
     if not _is_trainers(key):

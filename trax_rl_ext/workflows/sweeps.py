@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.workflows.configs import blamed_on
+from trax_rl_ext.workflows.numerals import refuse_ambiguous
 from trax_rl_ext.workflows.reading import parse_binding
 
 MOST_RUNS = 10_000
@@ -39,6 +40,7 @@ def choices(sweeps: Sequence[str], n_seeds: int) -> list[Choice]:
     for sweep in sweeps:
         with blamed_on(source := f"--sweep={sweep!r}"):
             key, values = parse_binding(sweep)
+        refuse_ambiguous(sweep, source)
         if not isinstance(values, list) or not values:
             raise UsageError(f"{source} needs a list of values, as in '{key}=[0.1, 0.2]'.")
         texts = [repr(value) for value in values]
