@@ -219,7 +219,9 @@ def test_the_best_policy_is_kept_beside_the_latest_also_across_a_resume(cls, tmp
 
     policies = []
     for pay[0] in (1, 100, 2):
-        trainer = make_small(cls, rl.RLTask(make, max_steps=3, n_envs=4), output_dir=tmp_path)
+        trainer = make_small(
+            cls, rl.RLTask(make, max_steps=3, n_envs=4), output_dir=tmp_path, allow_changes=True
+        )
         policies.append(sha256(train(trainer, 2).to_policy().variables))
     assert len(set(policies)) == 3
     loaded = [sha256(rl.load_policy(tmp_path, best=best).variables) for best in (True, False)]
@@ -279,3 +281,16 @@ def test_a_run_folder_of_format_1_opens_whole(name, tmp_path):
     assert len(trainer.history["rl/n_epochs"]) == before["n_epochs"]
     assert jax.tree.leaves(train(trainer).weights)
     assert summary(folder)["n_updates"] > before["n_updates"]
+
+
+def test_a_run_of_format_1_whose_wrappers_normalised_resumes_and_keeps_their_statistics(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "normalized", tmp_path / "run")
+    wrappers = [gymnasium.wrappers.NormalizeReward, gymnasium.wrappers.NormalizeObservation]
+    task = rl.RLTask("CartPole-v1", n_envs=4, max_steps=12, wrappers=wrappers)
+    resumed = make_small(VPG, task, output_dir=folder)
+    assert sha256(resumed.weights) == summary(folder)["weights_sha256"]
+    (((mean, count), (variance, _)),) = resumed._learned.variables.state.values()
+    assert (mean.tolist(), variance.tolist(), count) == ([0] * 4, [1] * 4, 0)
+    assert train(resumed).current_epoch == 2
+    (((_, count), _),) = rl.load_policy(folder).variables.state.values()
+    assert count == 64

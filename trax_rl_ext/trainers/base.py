@@ -38,6 +38,7 @@ from trax_rl_ext.stored_policy import describe_policy
 from trax_rl_ext.trainers import controls, display, epochs, hooks, starting
 from trax_rl_ext.trainers.binding import Binder
 from trax_rl_ext.trainers.configuration import config_of
+from trax_rl_ext.trainers.hidden_weights import refuse_hidden_weights
 from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trainers.settings import settings
 from trax_rl_ext.trainers.terms import Extras, Terms
@@ -58,6 +59,8 @@ class Trainer(abc.ABC):
     """The modules that its `config.gin` must import."""
     _inputs: Mapping[str, str] = dataclasses.field(init=False, default_factory=dict)
     """What decides the learning beside the settings, and so counts as a change if it differs."""
+    _idle_settings: dict[str, str] = dataclasses.field(init=False, default_factory=dict)
+    """Those that were changed in vain, with the reason."""
 
     task: RLTask = dataclasses.field(kw_only=False)
     output_dir: str | os.PathLike[str] | None = None
@@ -118,11 +121,12 @@ class Trainer(abc.ABC):
 
     def _check(self) -> None:
         """Raises `UsageError` if a run would not fit in memory, or a layer fails."""
-        self._check_sizes()
+        self._check_parts()
         self._driver.signature  # noqa: B018
 
-    def _check_sizes(self) -> None:
+    def _check_parts(self) -> None:
         self._binder.check()
+        refuse_hidden_weights(self._binder.paths)
         n_devices = len(self._driver.placement.devices)
         refuse_too_much(type(self).__name__, self._memory_needs, n_devices)
 
@@ -382,6 +386,7 @@ class Trainer(abc.ABC):
     def _note_idle(self, reason: str, *names: str) -> None:
         """Warns of those of these settings that were changed in vain."""
         for name in filter(self._changed, names):
+            self._idle_settings[name] = reason
             _logger.warning("%s.%s has no effect %s.", type(self).__name__, name, reason)
 
     def _identity(self) -> dict[str, Any]:
@@ -439,10 +444,12 @@ class Trainer(abc.ABC):
 
     @functools.cached_property
     def _subject(self) -> Subject:
+        task = self.task
         return Subject(
             identity=self._identity(),
             config=self._config,
-            backend=self.task.backend,
+            backend=task.backend,
+            has_normalizing_wrappers=task.normalizes_observations or task.n_reward_normalizers > 0,
             policy_update=self._name_of_policy_update,
             policy_description=self._describe_policy(),
             policy_arrays=self._policy_arrays,

@@ -15,6 +15,7 @@ import jax
 
 from trax_rl_ext import engine
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.records import gin_tables
 from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.runtime import parts
 from trax_rl_ext.runtime.population import weights_only
@@ -88,7 +89,7 @@ def _share(members: list[Member]) -> list[Group]:
         return [Group(_keeping(members, []), trainer._driver, trainer._evaluation(is_stacked))]
     if first.point.trainer._driver.epoch is None:  # Its time goes into the host's work.
         return _split(members, names[0])
-    first.point.trainer._check_sizes()
+    first.point.trainer._check_parts()
     if isinstance(outcome := _attempt(members, names), Group):
         return [outcome]
     alone = ((name, _attempt(members, [name])) for name in names[:-1])
@@ -149,13 +150,13 @@ def _made_with(point: Point, numbers: Mapping[str, Any]) -> Iterator[Trainer]:
             gin.bind_parameter(in_gin(key), jax.tree.unflatten(layout, replaced))
         with jax.ensure_compile_time_eval():  # What follows from no such number stays plain.
             trainer = make_member(numbers.get(_SEED, point.runs[0][0]))
-        gin.config._OPERATIVE_CONFIG.clear()
+        gin_tables.forget_supplied()
         yield trainer
         if any(map(strictness.is_supplied, keys)):
             raise UsageError("It is read again later, perhaps by a function that is traced once.")
     finally:
-        gin.config._SINGLETONS.clear()
-        gin.config._OPERATIVE_CONFIG.clear()
+        gin_tables.forget_singletons()
+        gin_tables.forget_supplied()
         for key in keys:
             gin.bind_parameter(in_gin(key), point.bound[key])
 
