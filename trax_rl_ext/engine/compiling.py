@@ -50,7 +50,7 @@ def jit_in_place(function: Callable[..., Any]) -> Program:
 
 def options_for_many_calls(traced: jax.stages.Traced) -> Options:
     """Returns the compiler options under which a program runs fastest."""
-    # Level 3 takes a third longer to compile, and its code is no faster.
+    # Level 3 takes a quarter longer to compile, and its code is no faster.
     options: Options = {"xla_backend_optimization_level": 2}
     if max(_sizes_in_products(traced.jaxpr), default=0) <= _LARGEST_SMALL_OPERAND:
         # Small arrays are not worth dividing among threads, nor summing in several stages.
@@ -63,7 +63,7 @@ def options_for_one_call(traced: jax.stages.Traced) -> Options:
     if sum(result.size for result in traced.jaxpr.out_avals) > _LARGEST_SMALL_RESULT:
         return _where_allowed({"xla_backend_optimization_level": 1})
     options: Options = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):  # XLA is retiring these older emitters, which are quicker.
+    if jax.__version_info__ < (0, 11):  # Later ones may lack the older, quicker emitters.
         options["xla_cpu_use_fusion_emitters"] = False
     return _where_allowed(options)
 
