@@ -6,6 +6,7 @@ all of it, to make its names known to gin.
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,10 +36,15 @@ def main(first_arguments: Sequence[str] = ()) -> int:
         return 0
     # Importing and tracing make millions of objects that stay, and looking through them for
     # garbage, again and again and then at the exit, takes about a second.
-    gc.set_threshold(50_000)
+    gc.disable()
     atexit.register(gc.freeze)
+    if "train" not in arguments:  # It may share a GPU with a run, and needs little of its memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from trax_rl_ext import cli
 
+    gc.freeze()
+    gc.set_threshold(200_000)
+    gc.enable()
     return cli.main(arguments)
 
 

@@ -61,8 +61,10 @@ def test_the_users_own_choices_hold(monkeypatch):
     assert not compiling.options_for_many_calls(traced(2))
 
 
-def test_an_accelerator_gets_no_options(monkeypatch):
-    program = traced(2)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert not compiling.options_for_many_calls(program)
-    assert not compiling.options_for_one_call(program)
+def test_a_gpu_is_only_asked_to_be_deterministic_and_a_tpu_nothing(monkeypatch):
+    program, deterministic = traced(2), {"xla_gpu_deterministic_ops": True}
+    program.lower().compile(deterministic)  # XLA refuses an option that it does not know.
+    for backend, expected in [("gpu", deterministic), ("tpu", {})]:
+        monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+        assert compiling.options_for_many_calls(program) == expected
+        assert compiling.options_for_one_call(program) == expected

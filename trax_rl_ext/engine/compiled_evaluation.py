@@ -50,12 +50,12 @@ class CompiledEvaluation:
     def play(self, variables: tl.Variables, starts: Starts) -> tuple[Array, Array]:
         """Returns each episode's return, and whether it ended by itself.
 
-        An observation that is not finite makes the return NaN.
+        An observation that is not finite, or that its space cannot hold, makes the return NaN.
         """
         rollout, actor = self._rollout, self._rollout.actor
         n_episodes, limit, _ = rollout.shape
         keys = jax.vmap(jax.random.PRNGKey)(starts.seeds)
-        states, observations = starts.originals or jax.vmap(rollout._reset)(keys)
+        states, observations = starts.originals or jax.vmap(rollout.reset)(keys)[:2]
         no_noise = jnp.zeros_like(actor.distribution.noise(keys[0], (n_episodes,)))
 
         def step(carry: tuple[Episodes, Array, Array]) -> tuple[Episodes, Array, Array]:
@@ -63,10 +63,12 @@ class CompiledEvaluation:
             is_first = jnp.full(n_episodes, now.n_steps == 0)
             decision = actor.act(variables, now.memory, now.observations, is_first, no_noise)
             step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, now.n_steps)
-            states, observations, rewards, terminated = jax.vmap(rollout._step)(
+            states, observations, rewards, terminated, misfits = jax.vmap(rollout.step)(
                 now.states, decision.actions, step_keys
             )
-            rewards = jnp.where(_is_finite((now.observations, observations)), rewards, jnp.nan)
+            is_sound = _is_finite((now.observations, observations))
+            is_sound &= True if misfits is None else ~misfits.any(axis=1)
+            rewards = jnp.where(is_sound, rewards, jnp.nan)
             returns += jnp.where(has_ended, 0, rewards)
             has_ended |= terminated
             # An environment need not bear being stepped on and on after its end.

@@ -1,4 +1,4 @@
-"""How the engine's programs are compiled. On a CPU, XLA's options are chosen for each program."""
+"""How the engine's programs are compiled. XLA's options are chosen for each program and device."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -69,8 +69,11 @@ def options_for_one_call(traced: jax.stages.Traced) -> Options:
 
 
 def _where_allowed(options: Options) -> Options:
-    """Leaves accelerators alone, and all that the user has chosen for the process."""
-    if jax.default_backend() != "cpu" or jax.config.values["jax_disable_most_optimizations"]:
+    """Returns a CPU's options, or the device's own, but none that the user has chosen otherwise."""
+    if jax.default_backend() == "gpu":
+        # A GPU's scatters and convolutions would otherwise differ between two runs of one seed.
+        options = {"xla_gpu_deterministic_ops": True}
+    elif jax.default_backend() != "cpu" or jax.config.values["jax_disable_most_optimizations"]:
         return {}
     flags = os.getenv("XLA_FLAGS", "")
     return {name: value for name, value in options.items() if name not in flags}

@@ -122,7 +122,7 @@ class CompiledDriver(Driver):
         super().__init__(task, learner, shape, placement)
         self._rollout = Rollout(env, task.max_steps, learner.actor, shape)
         self.epoch = self._epoch
-        self.epochs: Any = jit_in_place(epoch_loop.repeated(self.epoch))
+        self.epochs = jit_in_place(epoch_loop.repeated(self.epoch, placement.keep))
 
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int

@@ -21,13 +21,15 @@ def as_limits(limits: Sequence[int] | Sequence[Sequence[int]]) -> np.ndarray:
     return np.minimum(limits, _MOST_PER_CALL).astype(np.int32)
 
 
-def repeated(epoch: Epoch) -> Callable[[TrainState, Array], tuple[TrainState, Array]]:
+def repeated(
+    epoch: Epoch, keep: Callable[[TrainState], TrainState] = lambda state: state
+) -> Callable[[TrainState, Array], tuple[TrainState, Array]]:
     """Returns the function from (state, limits) to (state, each run's new interactions).
 
     It ends as soon as a run reaches a limit, or finds a number that is not finite. For a stack,
     pass `vmap(epoch)`: with the loop inside `vmap`, each epoch would copy every buffer. Runs whose
     limits are 0 are inactive. They are computed along, since holding them still would cost such a
-    copy too, but they end no call.
+    copy too, but they end no call. `keep` holds the last state to its layout on the devices.
     """
 
     def epochs(state: TrainState, limits: Array) -> tuple[TrainState, Array]:
@@ -43,6 +45,6 @@ def repeated(epoch: Epoch) -> Callable[[TrainState, Array], tuple[TrainState, Ar
             return is_active.any() & ~(is_active & has_stopped).any()
 
         state, counts = jax.lax.while_loop(goes_on, step, (state, jnp.zeros_like(limits)))
-        return state, counts[..., 1]
+        return keep(state), counts[..., 1]
 
     return epochs

@@ -44,7 +44,7 @@ class Rollout:
 
     def start(self, variables: tl.Variables, key: Array) -> Episodes:
         """Returns new episodes."""
-        states, observations = jax.vmap(self._reset)(jax.random.split(key, self.shape.n_envs))
+        states, observations, _ = jax.vmap(self.reset)(jax.random.split(key, self.shape.n_envs))
         n_steps = jnp.zeros(self.shape.n_envs, jnp.int32)
         memory = self.actor.blank_memory(variables, observations)
         return Episodes(states, observations, n_steps, memory)
@@ -68,7 +68,7 @@ class Rollout:
             decision = self.actor.act(
                 variables, now.memory, now.observations, starts, noise, is_random
             )
-            states, observations, rewards, terminated, misfits = jax.vmap(self._checked_step)(
+            states, observations, rewards, terminated, misfits = jax.vmap(self.step)(
                 now.states, decision.actions, keys
             )
             count = now.n_steps + 1
@@ -94,28 +94,20 @@ class Rollout:
 
         # Random numbers drawn in bulk cost a fraction of those drawn step by step.
         noise = self.actor.distribution.noise(noise_key, (n_steps, n_envs))
-        fresh = jax.vmap(jax.vmap(self._checked_reset))(
-            jax.random.split(reset_key, (n_steps, n_envs))
-        )
+        fresh = jax.vmap(jax.vmap(self.reset))(jax.random.split(reset_key, (n_steps, n_envs)))
         keys = jax.random.split(step_key, (n_steps, n_envs))
         episodes, by_time = jax.lax.scan(step, episodes, (noise, fresh, keys))
         rows: Trajectory = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
         mask = rows.starts.cumsum(axis=1) == 1 if whole_episodes else jnp.ones_like(rows.starts)
         return episodes, rows._replace(mask=mask)
 
-    def _reset(self, key: Array) -> tuple[Tree, Tree]:
-        return self._checked_reset(key)[:2]
-
-    def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Tree, Array, Array]:
-        return self._checked_step(state, action, key)[:4]
-
-    def _checked_reset(self, key: Array) -> tuple[Tree, Tree, Tree]:
+    def reset(self, key: Array) -> tuple[Tree, Tree, Tree]:
+        """Returns one environment's (state, observation as it is stored, misfits or None)."""
         state, observation = self.env.reset(key)
         return state, self._stored(observation), self._misfits(observation, False)
 
-    def _checked_step(
-        self, state: Tree, action: Array, key: Array
-    ) -> tuple[Tree, Tree, Array, Array, Tree]:
+    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Tree, Array, Array, Tree]:
+        """Returns its (state, observation, reward, terminated, misfits or None)."""
         element = spaces.traced_action(self.env.action_space, action)
         state, observation, reward, terminated = self.env.step(state, element, key)
         results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)

@@ -6,7 +6,6 @@ what it would be alone. A single run is such a population too, on any devices.
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.engine import Driver, Placement, TrainState
+from trax_rl_ext.engine.compiling import options_for_many_calls, options_for_one_call
 from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score
@@ -33,17 +33,18 @@ class SeparatePrograms:
         """Where all evaluations play."""
 
     @functools.cached_property
-    def init(self) -> Future[Any]:
+    def init(self) -> Callable[..., Any]:
         """The compiled `Driver.init`."""
-        return threads.compile_meanwhile(self.driver.traced_init)
+        return threads.compile_meanwhile(self.driver.traced_init, options_for_one_call)
 
     @functools.cached_property
-    def play(self) -> Future[Any]:
+    def play(self) -> Callable[..., Any]:
         """The compiled `Evaluation.play`."""
         assert self.evaluation is not None
         example = self.home.placed(weights_only(self.driver.signature)), self.evaluation.starts(0)
         with jax.disable_jit(False):
-            return threads.compile_meanwhile(jax.jit(self.evaluation.play).trace(*example))
+            traced = jax.jit(self.evaluation.play).trace(*example)
+        return threads.compile_meanwhile(traced, options_for_many_calls)
 
 
 class SeparateRuns:
@@ -103,7 +104,7 @@ class SeparateRuns:
     def evaluate(self, indices: Sequence[int]) -> list[Score]:
         evaluation, home = self._programs.evaluation, self._programs.home
         assert evaluation is not None
-        play = self._programs.play.result()
+        play = self._programs.play
 
         def play_one(index: int, starts: Any) -> Any:
             state, is_home = self.learned(index), self._drivers[index].placement == home
@@ -138,7 +139,7 @@ class SeparateRuns:
             if restored is not None:
                 state = placement.put(restored._replace(hyperparams=hyperparams))
             else:
-                state = self._programs.init.result()(np.uint32(seed), hyperparams)
+                state = self._programs.init(np.uint32(seed), hyperparams)
                 if adjust is not None:
                     state = placement.put(adjust(placement.gather(state)))
                 elif placement != self.placement or len(placement.devices) > 1:

@@ -14,7 +14,7 @@ import numpy as np
 
 from trax_rl_ext import shapes
 from trax_rl_ext.engine import Driver, HostDriver, Placement, TrainState, epoch_loop
-from trax_rl_ext.engine.compiling import jit_in_place
+from trax_rl_ext.engine.compiling import jit_in_place, options_for_many_calls, options_for_one_call
 from trax_rl_ext.engine.lockstep import Lockstep, stacked
 from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
@@ -44,15 +44,24 @@ class StackPrograms:
         each = self._for_each_run
         arguments = self.rows_like((np.uint32(0), driver.signature.hyperparams))
         with jax.disable_jit(False):
-            self.init = threads.compile_meanwhile(each(driver.init).trace(*arguments))
+            traced = each(driver.init).trace(*arguments)
+        self.init = threads.compile_meanwhile(traced, options_for_one_call)
         self.survey = each(functools.partial(Survey.of, xp=jnp))
-        self.play: Any = evaluation and each(evaluation.play)
         if isinstance(driver, HostDriver):
             self.learn = jit_in_place(placement.on_each_device(jax.vmap(driver.learn)))
             self.orders, self.act = each(driver.orders), each(driver.learner.actor.act)
         elif driver.epoch is not None:
             epochs = epoch_loop.repeated(jax.vmap(driver.epoch))
-            self.epochs: Any = jit_in_place(placement.on_each_device(epochs))
+            self.epochs = jit_in_place(placement.on_each_device(epochs))
+
+    @functools.cached_property
+    def play(self) -> Callable[..., Any]:
+        """The compiled `Evaluation.play`."""
+        assert self.evaluation is not None
+        example = weights_only(self.signature), self.rows_like(self.evaluation.starts(0))
+        with jax.disable_jit(False):
+            traced = self._for_each_run(self.evaluation.play).trace(*example)
+        return threads.compile_meanwhile(traced, options_for_many_calls)
 
     def rows_like(self, one: Tree) -> Tree:
         """Returns the signature of a stack of such trees."""
@@ -99,7 +108,7 @@ class Stack:
         """The states of all runs."""
         starts = self._starts
         inputs = [(np.uint32(x.seed), self.driver.as_arrays(x.hyperparams)) for x in starts]
-        state = self._programs.init.result()(*self._put(dict(enumerate(inputs))))
+        state = self._programs.init(*self._put(dict(enumerate(inputs))))
         if any(start.restored or start.adjust for start in starts):
             new = _rows(jax.device_get(state), range(len(starts)))
             del state  # The devices may have no room for two.
@@ -108,10 +117,8 @@ class Stack:
         return state
 
     def compile(self, evaluates: bool) -> None:
-        programs = self._programs
-        if evaluates and programs.evaluation and not jax.config.values["jax_disable_jit"]:
-            starts = programs.rows_like(programs.evaluation.starts(0))
-            threads.compile_meanwhile(programs.play.trace(weights_only(programs.signature), starts))
+        if evaluates and self.can_evaluate:
+            self._programs.play  # noqa: B018
         self.state  # noqa: B018  # What cannot start is refused before its logs begin.
 
     def advance(self, limits: Mapping[int, Limits]) -> dict[int, Counts | Exception]:

@@ -9,10 +9,23 @@ from typing import Any
 
 import jax
 
+from trax_rl_ext.engine import compiling
 
-def compile_meanwhile(traced: Any) -> Future[Any]:
-    """Starts to compile a traced function. XLA leaves Python free to trace the next."""
-    return _pool().submit(traced.lower().compile)
+
+def compile_meanwhile(
+    traced: Any, options: Callable[[Any], compiling.Options]
+) -> Callable[..., Any]:
+    """Returns a traced function, whose first call waits for it to be compiled on another thread.
+
+    XLA leaves Python free to trace the next one meanwhile.
+    """
+    compiled = _pool().submit(traced.lower().compile, options(traced))
+
+    def call(*arguments: Any) -> Any:
+        with jax.disable_jit(False):  # It has been traced, so there is nothing left to debug.
+            return compiled.result()(*arguments)
+
+    return call
 
 
 def threaded_map() -> Callable[..., Any]:
