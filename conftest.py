@@ -3,10 +3,12 @@
 import gc
 import logging
 import os
+import sys
 from collections.abc import Iterator
 
 import gin
 import jax
+import psutil
 import pytest
 
 # Tracing makes millions of objects that stay, and collecting would look through them all the time.
@@ -15,8 +17,11 @@ jax.config.update("jax_num_cpu_devices", 2)
 # Mixing [B] with [B, 1] must fail instead of giving [B, B].
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+_MOST_BYTES = 1.5e9
+"""Below that, a worker keeps the small programs that the next module needs too."""
 _QUICK_COMPILING = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
 }
 
@@ -28,12 +33,14 @@ def pytest_configure(config: pytest.Config) -> None:
     """
     if config.option.markexpr not in ("slow", "accelerator"):
         os.environ.update(_QUICK_COMPILING)
+        jax.config.update("jax_traceback_in_locations_limit", 0)
         jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True)
-def _undo_the_command_line() -> None:
+def _undo_the_command_line(monkeypatch: pytest.MonkeyPatch) -> None:
     gin.clear_config()
+    monkeypatch.setattr(sys, "path", list(sys.path))
     logger = logging.getLogger("trax_rl_ext")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
@@ -63,4 +70,6 @@ def _share_compiled_programs(tmp_path_factory: pytest.TempPathFactory, worker_id
 def _free_programs() -> Iterator[None]:
     """JAX keeps every program, and a worker would come to hold gigabytes of them."""
     yield
-    jax.clear_caches()
+    if psutil.Process().memory_info().rss > _MOST_BYTES:
+        jax.clear_caches()
+        gc.collect()

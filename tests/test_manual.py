@@ -23,6 +23,7 @@ def for_each(paths):
     return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
 
 
+@pytest.mark.integration
 @for_each([page for page in PAGES if blocks(page, "python")])
 def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -54,14 +55,17 @@ def test_every_setting_and_every_config_is_in_the_manual():
     assert [name for name in workflows.shipped_configs() if f"`{name}`" not in results] == []
 
 
+@pytest.mark.integration
 @for_each(sorted(ROOT.glob("notebooks/*.ipynb")))
-def test_a_notebook_runs(path, tmp_path):
+def test_a_notebook_runs(path, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS", raising=False)  # They train in earnest.
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
+@pytest.mark.integration
 def test_an_interrupted_cell_leaves_the_trainer_usable(tmp_path):
     cells = [
         "import trax_rl_ext as rl\n"

@@ -20,6 +20,8 @@ from trax.rl import actor_critic, advantages, distributions, envs, rl_layers  # 
 from trax.rl.task import RLTask  # noqa: E402
 from trax.supervised.lr_schedules import constant  # noqa: E402
 
+pytestmark = pytest.mark.integration
+
 
 def body(mode):
     return tl.Serial(tl.Dense(4), tl.Relu())

@@ -22,6 +22,8 @@ rl.compat.install()
 from trax import models  # noqa: E402
 from trax.rl import AWR, distributions, normalization, task  # noqa: E402
 
+pytestmark = pytest.mark.integration
+
 CONFIG = """
 import trax.models
 backend.name = 'jax'

@@ -10,6 +10,8 @@ from tests.compat import samples
 from tests.compat.samples import TRAX_CONFIGS, needs_traxs_configs, reports, summary, train
 from trax_rl_ext import cli
 
+pytestmark = pytest.mark.integration
+
 FILES = sorted(TRAX_CONFIGS.glob("*/*.gin"))
 QUICK = ("1.4/dqn_cartpole_regression.gin", "2020/light_joint_cartpole_transformer.gin")
 

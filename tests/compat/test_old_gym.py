@@ -10,6 +10,8 @@ from trax_rl_ext.compat.agents import PolicyGradient
 from trax_rl_ext.compat.old_gym import gymnasium_space
 from trax_rl_ext.compat.task import TraxTask
 
+pytestmark = pytest.mark.integration
+
 
 class Plain:
     """Pays for action 1, for three steps. It has no base class and no `seed`."""

@@ -19,6 +19,8 @@ from trax_rl_ext.envs import Gymnax, pools
 from trax_rl_ext.envs.workers import Workers
 from trax_rl_ext.errors import UsageError, WorkerError
 
+pytestmark = pytest.mark.integration
+
 SINGLE_TASK = [cls for cls in catalog.TRAINERS if cls is not MAML]
 
 

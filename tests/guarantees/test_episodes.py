@@ -16,6 +16,8 @@ from tests.trainers.catalog import DQN, VPG, latest, make_small, train
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 
+pytestmark = pytest.mark.integration
+
 
 class Counter(gymnasium.Env):
     """Counts to 3 in one array, which it reuses. Each step pays the new count."""

@@ -14,6 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.trainers.catalog import summary
 from trax_rl_ext.records.folder import RunFolder
 
+pytestmark = pytest.mark.integration
+
 SHARED = """
 RLTask.n_envs = 4
 RLTask.max_steps = 20

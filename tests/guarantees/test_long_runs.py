@@ -12,6 +12,8 @@ from tests import probes
 from tests.trainers import catalog
 from tests.trainers.catalog import make_small, train
 
+pytestmark = pytest.mark.integration
+
 
 @catalog.on_both_paths(catalog.TRAINERS, quick={"jax": [], "gymnasium": [catalog.DQN]})
 def test_nothing_is_compiled_after_the_first_epochs(cls, backend, tmp_path, caplog):

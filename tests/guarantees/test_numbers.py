@@ -23,6 +23,8 @@ from trax_rl_ext.runtime import memory_estimate
 from trax_rl_ext.trainers import PPOTrainer, SACTrainer
 from trax_rl_ext.trajectory import Trajectory
 
+pytestmark = pytest.mark.integration
+
 
 @catalog.on_both_paths(catalog.TRAINERS, quick={"jax": [VPG, DQN], "gymnasium": [VPG]})
 def test_an_environments_nan_or_infinity_is_named_with_its_place(cls, backend, tmp_path):

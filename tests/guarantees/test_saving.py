@@ -23,6 +23,8 @@ from trax_rl_ext.records.arrays import sha256
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.trainers import PPOTrainer
 
+pytestmark = pytest.mark.integration
+
 SPEED = "rl/n_interactions_per_second"
 
 

@@ -16,6 +16,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers import PPOTrainer, SACTrainer
 
+pytestmark = pytest.mark.integration
+
 WITH_CHOICES = [cls for cls in catalog.TRAINERS if cls not in catalog.CONTINUOUS]
 
 

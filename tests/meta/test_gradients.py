@@ -13,6 +13,8 @@ from tests.meta.slow_maml import SlowMAML
 from trax_rl_ext import shapes
 from trax_rl_ext.engine.objective import Context
 
+pytestmark = pytest.mark.integration
+
 COMMON = {"inner_step_size": 0.2, "inner_entropy_coeff": 0.1, "entropy_coeff": 0.05}
 INNER_PPO = {
     "inner_step": "ppo",

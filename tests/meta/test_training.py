@@ -20,6 +20,8 @@ from trax_rl_ext.engine.meta.learning import Initializations, dominance_weights
 from trax_rl_ext.engine.objective import Context
 from trax_rl_ext.errors import UsageError
 
+pytestmark = pytest.mark.integration
+
 INNER_STEPS, OUTER_STEPS = ("log_prob", "ratio", "ppo", "natural"), ("trpo", "ppo", "a2c")
 BASELINES = ("linear", "critic", "value_head", "adapted_critic")
 

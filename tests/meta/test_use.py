@@ -19,6 +19,8 @@ from tests.trainers.catalog import train
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import TrainingError, UsageError
 
+pytestmark = pytest.mark.integration
+
 
 def one_task(target=0.5, backend="jax"):
     env = samples.JaxAim(np.array(target)) if backend == "jax" else samples.PlainAim(target)

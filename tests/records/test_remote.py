@@ -13,6 +13,8 @@ from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.records import mirror
 from trax_rl_ext.records.arrays import sha256
 
+pytestmark = pytest.mark.integration
+
 STORE = fsspec.filesystem("memory")
 
 

@@ -20,7 +20,7 @@ from tests.trainers.catalog import DQN, MAML, VPG, latest, make_small, summary, 
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.trainers import PPOTrainer
 
-pytestmark = pytest.mark.two_devices
+pytestmark = [pytest.mark.integration, pytest.mark.two_devices]
 
 
 def on_one_device(*arguments, **settings):

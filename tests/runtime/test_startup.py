@@ -4,7 +4,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.workflows.test_cli import SMALL
+
+pytestmark = pytest.mark.integration
 
 
 def python(*arguments, **options):

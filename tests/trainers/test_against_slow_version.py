@@ -13,6 +13,8 @@ from tests.trainers.slow_trainer import SlowTrainer, Step
 from trax_rl_ext import layers as tl
 from trax_rl_ext import trainers
 
+pytestmark = pytest.mark.integration
+
 GAMMA, RATE, MOMENTUM, N_STEPS, N_ENVS, TIME_LIMIT = 0.8, 0.1, 0.5, 3, 3, 4
 EPISODES = {"n_trajectories_per_epoch": N_ENVS}
 COUNTERS = {"rl/n_interactions", "rl/n_epochs", "rl/n_trajectories", "rl/n_interactions_per_second"}

@@ -17,6 +17,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import TrainingError, UsageError
 from trax_rl_ext.trainers import PPOTrainer
 
+pytestmark = pytest.mark.integration
+
 
 def test_a_callback_gets_each_report_and_can_end_the_run_for_now(tmp_path):
     seen = []

@@ -15,6 +15,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers import PPOJointTrainer, PPOTrainer
 
+pytestmark = pytest.mark.integration
+
 
 def prefer_action_0(coefficient):
     return tl.Fn("Prefer0", lambda dist_inputs: coefficient * (dist_inputs @ jnp.array([-1, 1])))

@@ -12,6 +12,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import trainers
 from trax_rl_ext.errors import UsageError
 
+pytestmark = pytest.mark.integration
+
 
 def mean(values, mask):
     return jnp.sum(values * mask) / jnp.sum(mask)

@@ -13,6 +13,8 @@ from tests.trainers.catalog import make_small
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 
+pytestmark = pytest.mark.integration
+
 EPISODE = [0, 3, 3, 1]
 FADING = 0.5 ** np.arange(3, -1, -1)
 

@@ -19,6 +19,8 @@ from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import AWRJointTrainer, AWRTrainer, PPOTrainer
 from trax_rl_ext.workflows import playback
 
+pytestmark = pytest.mark.integration
+
 OFF_POLICY = [AWRTrainer, AWRJointTrainer, catalog.SAMPLING_AWR, *catalog.REPLAY]
 
 

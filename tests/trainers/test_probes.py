@@ -13,6 +13,8 @@ from tests.trainers import catalog
 from trax_rl_ext import layers as tl
 from trax_rl_ext.trainers import SACTrainer
 
+pytestmark = pytest.mark.integration
+
 
 def check_rooms(trainer, cls):
     policy = trainer.to_policy()

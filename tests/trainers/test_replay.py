@@ -16,6 +16,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import MPOTrainer, SACTrainer, TD3Trainer
 
+pytestmark = pytest.mark.integration
+
 
 class Echo:
     """Pays the action itself, in episodes of one step."""

@@ -15,6 +15,8 @@ from tests.trainers import catalog
 from tests.trainers import slow_replay_trainer as slow
 from trax_rl_ext.trainers import DQNTrainer, MPOTrainer, SACTrainer, TD3Trainer
 
+pytestmark = pytest.mark.integration
+
 GAMMA, RATES = 0.8, {"value": 0.2, "polic": 0.1, "duals": 0.5}
 SLOW = {
     SACTrainer: slow.SlowSAC,

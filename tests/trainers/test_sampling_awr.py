@@ -10,6 +10,8 @@ from tests.trainers import catalog
 from tests.trainers.catalog import SAMPLING_AWR, latest, make_small, train
 from trax_rl_ext.errors import UsageError
 
+pytestmark = pytest.mark.integration
+
 
 def watch(task, names, **settings):
     """Returns a trainer that does not learn, its two matrices, and its first epoch's fields."""

@@ -15,6 +15,8 @@ from trax_rl_ext import trainers
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers import PPOTrainer
 
+pytestmark = pytest.mark.integration
+
 
 def test_the_catalog_lists_every_trainer():
     shipped = {getattr(trainers, name) for name in trainers.__all__}

@@ -18,6 +18,8 @@ from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.trainers import PPOTrainer, targets
 from trax_rl_ext.workflows.evaluation import describe_returns, evaluate_run
 
+pytestmark = pytest.mark.integration
+
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -14,6 +14,8 @@ from trax_rl_ext import terms
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers import PPOJointTrainer, PPOTrainer, SACTrainer, TD3Trainer
 
+pytestmark = pytest.mark.integration
+
 WITH_A_POLICY = [cls for cls in catalog.TRAINERS if cls is not catalog.DQN]
 MODULE = """
 import gin

@@ -13,6 +13,8 @@ from tests.trainers.catalog import TRPO, make_small, train
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 
+pytestmark = pytest.mark.integration
+
 
 class Doubled(tl.Layer):
     """Has a custom gradient, and so no forward mode."""

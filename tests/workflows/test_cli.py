@@ -16,6 +16,8 @@ from tests.trainers.catalog import summary
 from tests.workflows import export_samples
 from trax_rl_ext import cli, workflows
 
+pytestmark = pytest.mark.integration
+
 SMALL = """\
 train_rl.trainer = @PPOTrainer
 train_rl.n_epochs = 2

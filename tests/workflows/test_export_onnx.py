@@ -8,6 +8,8 @@ from tests.workflows import export_samples as samples
 from trax_rl_ext import layers as tl
 from trax_rl_ext.workflows.exports import export_policy
 
+pytestmark = pytest.mark.integration
+
 QUICK = {"LSTM", "S5", "TransformerDecoder", "mask_in_info", "nested", "offsets", "debugging"}
 
 

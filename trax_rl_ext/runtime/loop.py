@@ -28,7 +28,7 @@ def train(
 
     A signal, or a failure of any other kind, has all runs save and stop, and is then raised.
     """
-    with deferred_signals() as signals, Recorder(population, runs) as recorder:
+    with deferred_signals() as signals, Recorder(population, runs, plans) as recorder:
         loop = _Loop(population, runs, plans, recorder)
         is_shown = show_progress and bool(loop.active) and population.placement.host == 0
         with contextlib.closing(ProgressBar([x.progress for x in runs], plans, is_shown)) as bar:
@@ -68,7 +68,7 @@ class _Loop:
                 # A score describes the weights that training is about to change.
                 figures = run.progress.figures
                 figures |= dict.fromkeys(figures.keys() - TIMINGS)
-                recorder.begin(index, plans[index])
+                recorder.begin(index)
             elif run.progress.n_epochs:
                 recorder.mark_finished(index)
         self._last_save = time.monotonic()

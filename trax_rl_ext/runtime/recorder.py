@@ -24,7 +24,7 @@ class Recorder:
     Of hosts that share a run, all hand over their share of a state, and the first writes.
     """
 
-    def __init__(self, population: Population, runs: Sequence[Run]) -> None:
+    def __init__(self, population: Population, runs: Sequence[Run], plans: Sequence[Plan]) -> None:
         self._population, self._runs = population, runs
         self._checkpointers = {i: x.checkpointer for i, x in enumerate(runs) if x.checkpointer}
         self._is_writer = population.placement.host == 0
@@ -32,7 +32,11 @@ class Recorder:
         self._running: set[int] = set()
         """The runs whose summaries say so."""
         self._failed: set[int] = set()
-        self._config_text = functools.cache(lambda of, **plan: of.config.text({"train_rl": plan}))
+        # Before any tracing, since what that changes in the user's objects is no setting.
+        text = functools.cache(lambda subject, **plan: subject.config.text({"train_rl": plan}))
+        self._configs = {
+            i: text(x.subject, **plans[i].numbers) for i, x in self._checkpointers.items()
+        }
 
     def __enter__(self) -> Self:
         _allow_open_files(len(self._checkpointers))
@@ -53,14 +57,10 @@ class Recorder:
                 status = "failed" if isinstance(error, Exception) else "interrupted"
                 self._checkpointers[index].mark(status)
 
-    def begin(self, index: int, plan: Plan) -> None:
+    def begin(self, index: int) -> None:
         """Starts a run's logs."""
-        if checkpointer := self._checkpointers.get(index):
-            progress, config = (
-                self._runs[index].progress,
-                self._config_text(checkpointer.subject, **plan.numbers),
-            )
-            self._write(index, self._begin, index, progress.snapshot(), [*progress.reports], config)
+        progress, config = self._runs[index].progress, self._configs.get(index)
+        self._write(index, self._begin, index, progress.snapshot(), [*progress.reports], config)
 
     def append(self, index: int, report: Report) -> None:
         """Logs a report."""
