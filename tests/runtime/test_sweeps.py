@@ -75,6 +75,7 @@ NUMBERS = {
 }
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("key", "values"), NUMBERS.values(), ids=NUMBERS)
 def test_any_number_is_a_value_at_run_time(key, values, stacking, tmp_path, caplog):
     terms = "PolicyGradientTrainer.extra_losses = {'policy/counted': (@Counted, %WEIGHT)}"
@@ -202,6 +203,7 @@ READERS = {
 }
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(("env", "key", "n_programs"), READERS.values(), ids=READERS)
 def test_the_users_code_reads_its_own_points_value(env, key, n_programs, tmp_path, caplog):
     configure(VPG, "auto", n_epochs=1)

@@ -13,7 +13,7 @@ from trax_rl_ext.workflows import reports
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
 DRIVER = shutil.which("chromedriver")
 
-pytestmark = [pytest.mark.integration, pytest.mark.skipif(]
+pytestmark = pytest.mark.skipif(
     not (BROWSER and DRIVER), reason="Needs a browser: apt-get install chromium chromium-driver"
 )
 
