@@ -25,10 +25,12 @@ class _Rule(NamedTuple):
     convert: Callable[[Any], Any] = lambda value: value
 
 
-def _number(kind: type, description: str, accepts: Callable[[Any], bool]) -> _Rule:
+def _number(
+    kind: type, description: str, accepts: Callable[[Any], bool], is_seed: bool = False
+) -> _Rule:
     def is_valid(value: Any) -> bool:
-        if hyperparams.is_traced(value):  # Settings are traced as floats, and seeds as integers.
-            return value.shape == () and (kind is float or value.dtype.kind == "u")
+        if hyperparams.is_traced(value):  # Any other whole number may decide a shape.
+            return value.shape == () and (kind is float or is_seed)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             return False
         # People write budgets as 1e6, so a whole float counts as an integer.
@@ -46,7 +48,9 @@ def _one_of(choices: tuple[Any, ...]) -> _Rule:
 
 Size = Annotated[int, _number(int, "a whole number of at least 1", lambda x: x >= 1)]
 Count = Annotated[int, _number(int, "a whole number of at least 0", lambda x: x >= 0)]
-Seed = Annotated[int, _number(int, "a whole number from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32)]
+Seed = Annotated[
+    int, _number(int, "a whole number from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32, is_seed=True)
+]
 Real = Annotated[float, _number(float, "a number", lambda x: True)]
 Positive = Annotated[float, _number(float, "a number above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, _number(float, "a number of at least 0", lambda x: x >= 0)]

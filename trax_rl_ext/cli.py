@@ -134,6 +134,10 @@ def _join_hosts(options: flags.FlagValues) -> None:
                 f"Cannot join the other hosts: {error} Outside Slurm and TPU pods, give "
                 "--coordinator_address, --num_processes and --process_id."
             ) from error
+        if options.n_seeds > 1 or options.sweep:
+            # Once each knows its number, they part, so that none can hold up or end another.
+            jax.devices()
+            jax.distributed.shutdown()
 
 
 def _show_notices() -> None:

@@ -161,6 +161,19 @@ def test_a_signal_to_one_host_has_both_save_and_end(start_hosts, tmp_path):
     assert summary(tmp_path / "run")["status"] == "interrupted"
 
 
+def test_a_host_that_dies_leaves_the_others_seeds_alone(start_hosts, tmp_path):
+    (tmp_path / "run.gin").write_text(samples.TOY)
+    hosts = start_hosts(
+        "run", "--sweep=RLTask.n_envs = [2, 3]", "--config=train_rl.n_epochs = 3000"
+    )
+    while not list(tmp_path.glob("run/*=3/summary.json")):
+        assert hosts[1].poll() is None
+        time.sleep(0.01)
+    hosts[1].kill()
+    assert statuses(hosts) == [0, -signal.SIGKILL]
+    assert [summary(x)["status"] for x in sorted(tmp_path.glob("run/*"))] == ["finished", "running"]
+
+
 def test_hosts_each_train_a_share_of_the_seeds(start_hosts, tmp_path, stacking):
     (tmp_path / "run.gin").write_text(samples.TOY)
     assert statuses(start_hosts("run", "--n_seeds=5")) == [0, 0]

@@ -15,6 +15,7 @@ from tests.runtime import samples
 from tests.runtime.samples import in_both_kinds, toy
 from tests.trainers.catalog import VPG, summary
 from trax_rl_ext import workflows
+from trax_rl_ext.engine.compiled_evaluation import CompiledEvaluation
 from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
 from trax_rl_ext.runtime import compile_cache, memory_estimate, pacing
 from trax_rl_ext.runtime.threads import Writer
@@ -112,6 +113,16 @@ def test_an_observation_that_is_not_finite_fails_the_devices_evaluation():
     gin.bind_parameter("PolicyGradientTrainer.eval_task", rl.RLTask(Blinding()))
     with pytest.raises(TrainingError, match="rl/eval_return is not finite"):
         workflows.train_rl(None)
+
+
+@in_both_kinds
+def test_an_evaluation_that_fails_on_the_device_loses_no_epoch(tmp_path, monkeypatch):
+    monkeypatch.setattr(CompiledEvaluation, "returns", lambda *_: 1 / 0)
+    toy()
+    with pytest.raises(ZeroDivisionError):
+        workflows.train_seeds(tmp_path, n_seeds=2)
+    ends = [summary(tmp_path / f"seed_{k}") for k in range(2)]
+    assert [(x["status"], x["n_epochs"]) for x in ends] == [("failed", 4)] * 2
 
 
 def test_writing_goes_on_in_order_and_drops_only_the_failed_owners_jobs():

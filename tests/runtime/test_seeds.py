@@ -179,6 +179,19 @@ def test_a_subclass_is_made_for_each_seed_and_its_own_loop_is_refused():
         workflows.train_seeds(None, n_seeds=2)
 
 
+def test_a_trainer_computes_with_its_seed_as_python_would(caplog):
+    def make(task, output_dir, seed):
+        task = rl.RLTask(probes.OneState(seed - 2 + 10**-seed))
+        return VPG(task, output_dir=output_dir, seed=seed, model_fn=samples.Linear)
+
+    gin.parse_config("train_rl.n_epochs = 1\ntrain_rl.eval_every = 1\nRLTask.env = 'CartPole-v1'")
+    gin.bind_parameter("train_rl.trainer", make)
+    with programs_of_epochs(caplog) as programs:
+        results = workflows.train_seeds(None, n_seeds=2)
+    assert len(programs) == 1
+    assert [x["eval_return"] for x in results] == pytest.approx([5 * -1, 5 * -0.9])
+
+
 def test_a_trainer_that_branches_on_its_seed_gets_a_program_for_each(caplog):
     def make(task, output_dir, seed):
         return VPG(

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
 from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.engine.compiling import jit_repeatably
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
@@ -113,7 +114,7 @@ class Actor:
     @functools.cached_property
     def compiled_act(self) -> Callable[..., Decision]:
         """`act`, for callers on the host."""
-        return jax.jit(self.act)
+        return jit_repeatably(self.act)
 
     @functools.cached_property
     def compiled_noise(self) -> Callable[[ArrayLike, tuple[int, ...]], Array]:

@@ -48,6 +48,11 @@ def jit_in_place(function: Callable[..., Any]) -> Program:
     return Program(function, donated=() if jax.debug_nans.value else (0,))
 
 
+def jit_repeatably(function: Callable[..., Any]) -> Any:
+    """Compiles a function that needs no options but those which make a GPU deterministic."""
+    return jax.jit(function, compiler_options=_where_allowed({}) or None)
+
+
 def options_for_many_calls(traced: jax.stages.Traced) -> Options:
     """Returns the compiler options under which a program runs fastest."""
     # Level 3 takes a quarter longer to compile, and its code is no faster.

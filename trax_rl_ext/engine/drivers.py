@@ -58,10 +58,8 @@ class Driver(abc.ABC):
 
     @staticmethod
     def as_arrays(numbers: Mapping[str, float]) -> dict[str, Any]:
-        """Returns a run's own settings as a state holds them. Only a seed is a whole number."""
-        return {
-            k: np.uint32(x) if isinstance(x, int) else np.float32(x) for k, x in numbers.items()
-        }
+        """Returns a run's own settings as a state holds them."""
+        return {name: np.float32(number) for name, number in numbers.items()}
 
     @abc.abstractmethod
     def advance(

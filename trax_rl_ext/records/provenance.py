@@ -33,7 +33,10 @@ def provenance() -> dict[str, Any]:
 
 def seconds_since_process_start() -> float:
     """Returns the age of this process, which includes Python's start and all imports."""
-    return time.time() - psutil.Process().create_time()
+    now = time.time()
+    if sys.platform == "linux":  # There psutil counts from a boot time that is cut to the second.
+        now = psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME)
+    return now - psutil.Process().create_time()
 
 
 def _git_commit() -> str | None:

@@ -98,6 +98,8 @@ class Checkpointer:
                     f"The checkpoints in {self.folder.name} have changed since this trainer read "
                     "them. Make a new trainer to go on from there, or give each its own output_dir."
                 )
+            if self._event_sizes is None:  # It has trained before, and a write may have failed.
+                self._best_return = None
             yield
 
     def begin(self, progress: RunProgress, reports: list[Report], config: str) -> None:

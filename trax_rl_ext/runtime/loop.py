@@ -156,8 +156,12 @@ class _Loop:
         with self._pacer.paused():
             batched: dict[int, Score] = {}
             if indices and self._population.can_evaluate:
-                batched = dict(zip(indices, self._population.evaluate(indices), strict=True))
-            for index in indices:
+                try:
+                    batched = dict(zip(indices, self._population.evaluate(indices), strict=True))
+                except Exception as error:
+                    for index in indices:
+                        self._fail(index, error, keeps_epochs=True)
+            for index in self._still_active(indices):
                 with self._attempt(index, keeps_epochs=True):
                     score = batched.get(index) or self._score_alone(self._runs[index])
                     values[index] = self._record(index, score)

@@ -42,10 +42,11 @@ def divide(driver: Driver, evaluation: Evaluation | None, n_runs: int, bytes_eac
     """Returns the largest parts that fit in memory. `bytes_each` is a lower bound for one run."""
     devices = Placement.local_devices()[:n_runs]
     bytes_each = max(bytes_each, memory_estimate.n_bytes(driver.signature))
-    # A checkpoint takes the states of a whole part to the host.
-    room = min(memory_estimate.available(len(devices)), memory_estimate.of_host())
-    most = int(_USABLE_SHARE * room / bytes_each)
-    if stacks_runs(driver, n_runs):
+    is_stacked = stacks_runs(driver, n_runs)
+    # As a stack resumes, the host holds its checkpoints, new states, and the two joined.
+    on_host = memory_estimate.of_host() // (3 if is_stacked else 1)
+    most = int(_USABLE_SHARE * min(memory_estimate.available(len(devices)), on_host) / bytes_each)
+    if is_stacked:
         programs = _widest(driver, evaluation, Placement(devices), n_runs, most)
         parts = Parts(programs.width, lambda starts: Stack(programs, starts))
     else:

@@ -14,7 +14,12 @@ import numpy as np
 
 from trax_rl_ext import shapes
 from trax_rl_ext.engine import Driver, HostDriver, Placement, TrainState, epoch_loop
-from trax_rl_ext.engine.compiling import jit_in_place, options_for_many_calls, options_for_one_call
+from trax_rl_ext.engine.compiling import (
+    jit_in_place,
+    jit_repeatably,
+    options_for_many_calls,
+    options_for_one_call,
+)
 from trax_rl_ext.engine.lockstep import Lockstep, stacked
 from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
@@ -88,7 +93,7 @@ class StackPrograms:
         return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new)
 
     def _for_each_run(self, function: Callable[..., Any]) -> Any:
-        return jax.jit(self.placement.on_each_device(jax.vmap(function)))
+        return jit_repeatably(self.placement.on_each_device(jax.vmap(function)))
 
 
 class Stack:

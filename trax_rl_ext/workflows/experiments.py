@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import logging
 import os
 import statistics
@@ -26,6 +27,8 @@ _MOST_NAMED = 20
 _logger = logging.getLogger(__name__)
 
 Folder = str | os.PathLike[str] | None
+_Run = tuple[Member, int, str | None]
+"""Its point, its seed and its folder."""
 
 
 def train_seeds(
@@ -70,11 +73,14 @@ def train_seeds(
     ends: list[_End] = []
     with configs.variations() as vary, _saying_each_thing_once():
         groups = grouped(list(points(choices, folders, seeds, vary)))
+        placement = engine.Placement.current()
+        hosts = itertools.cycle(range(placement.n_hosts))
         for group in [] if dry_run else groups:
+            runs = ((member, *run) for member in group.members for run in member.point.runs)
+            share = [run for run in runs if next(hosts) == placement.host]
             if len(groups) > 1:
                 forget_traces(list(choices[0].values))
-            ends += _train(group, allow_changes)
-    engine.Placement.current().poll([0])  # A host that left early would take the others with it.
+            ends += _train(group, share, allow_changes) if share else ()
     order = {choice.folder: place for place, choice in enumerate(choices)}
     ends.sort(key=lambda end: (order[end.choice.folder], end.summary["seed"]))
     summaries = [end.summary for end in ends if end.failure is None]
@@ -90,12 +96,8 @@ class _End(NamedTuple):
     failure: str | None
 
 
-def _train(group: Group, allow_changes: bool) -> Iterator[_End]:
+def _train(group: Group, share: Sequence[_Run], allow_changes: bool) -> Iterator[_End]:
     """Trains this host's share of a group's runs, in as many parts as its memory needs."""
-    placement = engine.Placement.current()
-    everyone = [(member, *run) for member in group.members for run in member.point.runs]
-    if not (share := everyone[placement.host :: placement.n_hosts]):
-        return
     first = group.members[0].point
     first.configure()
     bytes_each = sum(need.n_held * need.bytes_each for need in first.trainer._memory_needs)
@@ -108,7 +110,7 @@ def _train(group: Group, allow_changes: bool) -> Iterator[_End]:
 
 
 def _train_part(
-    part: Sequence[tuple[Member, int, str | None]],
+    part: Sequence[_Run],
     driver: engine.Driver,
     make_population: Callable[[Sequence[Start]], Population],
     allow_changes: bool,

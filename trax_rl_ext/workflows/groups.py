@@ -25,6 +25,7 @@ from trax_rl_ext.workflows import strictness
 from trax_rl_ext.workflows.points import Point, forget_traces, in_gin, make_member
 
 _SEED = "seed"
+_MOST_EXACT = 2**24
 
 _logger = logging.getLogger(__name__)
 
@@ -63,8 +64,9 @@ def grouped(points: Sequence[Point]) -> list[Group]:
 
 def _take_apart(point: Point, fractional: set[str]) -> tuple[Hashable, dict[str, float]]:
     """Returns all that is not such a number, and the numbers."""
-    outline: list[Any] = []
-    numbers: dict[str, float] = {_SEED: point.runs[0][0]}
+    # A float too, since traced integers would wrap around where Python's do not.
+    numbers = {_SEED: float(seed := point.runs[0][0])}
+    outline: list[Any] = [seed if seed > _MOST_EXACT else None]
     for key, value in point.bound.items():
         leaves, layout = jax.tree.flatten(value)
         outline.append(layout)
