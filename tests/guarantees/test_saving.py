@@ -8,6 +8,7 @@ import resource
 import shutil
 from pathlib import Path
 
+import gin
 import gymnasium
 import jax
 import numpy as np
@@ -289,6 +290,10 @@ def test_a_run_of_format_1_whose_wrappers_normalised_resumes_and_keeps_their_sta
     folder = shutil.copytree(FORMAT_1 / "normalized", tmp_path / "run")
     wrappers = [gymnasium.wrappers.NormalizeReward, gymnasium.wrappers.NormalizeObservation]
     task = rl.RLTask("CartPole-v1", n_envs=4, max_steps=12, wrappers=wrappers)
+    gin.external_configurable(gymnasium.wrappers.NormalizeObservation, "Normalizing")
+    with pytest.raises(UsageError, match="saved without such statistics"):
+        rl.workflows.evaluate_run(folder, bindings=["RLTask.wrappers = [@Normalizing]"])
+    gin.clear_config()
     resumed = make_small(VPG, task, output_dir=folder)
     assert sha256(resumed.weights) == summary(folder)["weights_sha256"]
     (((mean, count), (variance, _)),) = resumed._learned.variables.state.values()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Factory, check
 from trax_rl_ext.envs import RLTask
@@ -46,6 +47,7 @@ def load_player(
             # This way needs none of the trainer's settings that were given only in Python.
             task, player = _evaluation_task(make, make_task), stored.to_policy()
             _check_spaces(task, player)
+            _check_statistics(task, player)
         else:
             _refuse_given_in_python()
             source: dict[str, Any] = {"init_from": output_dir}
@@ -86,6 +88,17 @@ def _refuse_given_in_python(pattern: str = "") -> None:
         raise UsageError(
             f"This run was given {', '.join(keys)} in Python, which config.gin cannot hold. Bind "
             "that with --config, or make the trainer again and call its evaluate()."
+        )
+
+
+def _check_statistics(task: RLTask, policy: TrainedPolicy) -> None:
+    encoder = policy.actor.network.layer.sublayers[0]
+    if task.normalizes_observations and not any(
+        isinstance(x, tl.Normalize) for x in encoder.walk()
+    ):
+        raise UsageError(
+            f"{task.env_name} has NormalizeObservation, but this policy was saved without such "
+            "statistics. If it was trained with the wrapper, resume its run for an epoch or more."
         )
 
 
