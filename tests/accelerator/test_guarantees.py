@@ -26,8 +26,8 @@ PPO, SAC = rl.trainers.PPOTrainer, rl.trainers.SACTrainer
 
 
 @pytest.fixture(autouse=True)
-def _stack_runs(monkeypatch):
-    monkeypatch.setenv("TRAX_RL_EXT_STACK_RUNS", "1")
+def _as_on_a_gpu(monkeypatch):
+    samples.take_a_gpus_paths(monkeypatch)
 
 
 class Speckles:

@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Discrete
 import trax_rl_ext as rl
 from tests.trainers import catalog
 from trax_rl_ext import layers as tl
+from trax_rl_ext.engine import Placement
 
 in_both_kinds = pytest.mark.usefixtures("kind")
 
@@ -58,6 +59,14 @@ PolicyGradientTrainer.n_trajectories_per_epoch = 6
 PolicyGradientTrainer.n_eval_episodes = 2
 """
 """Its epochs are whole episodes, so its runs reach their counts at different times."""
+
+
+def take_a_gpus_paths(monkeypatch):
+    """Has a CPU run the code for a GPU: stacks, its options, and writing in the background."""
+    monkeypatch.delenv("TRAX_RL_EXT_STACK_RUNS", raising=False)
+    if jax.default_backend() == "cpu":
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        monkeypatch.setattr(Placement, "is_cpu", False)
 
 
 def toy(*bindings):

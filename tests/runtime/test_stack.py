@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -20,6 +21,7 @@ from tests.trainers import catalog
 from tests.trainers.catalog import DQN, MAML, VPG, summary
 from trax_rl_ext import workflows
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.records.checkpoints import Checkpoints
 from trax_rl_ext.runtime import memory_estimate
 from trax_rl_ext.runtime.stack import Stack, StackPrograms
 
@@ -154,6 +156,22 @@ def test_a_part_lets_go_of_its_arrays_before_the_next(stacking, monkeypatch):
     workflows.train_seeds(None, n_seeds=30)
     assert len(n_alive) > 1
     assert set(n_alive) == {1}
+
+
+@pytest.mark.parametrize("n_seeds", [1, 2])
+def test_checkpoints_that_are_written_while_training_goes_on_hold_their_own_epoch(
+    n_seeds, tmp_path, monkeypatch
+):
+    toy("train_rl.report_every = 1", "train_rl.checkpoint_every_seconds = 0")
+    workflows.train_seeds(tmp_path / "cpu", n_seeds=n_seeds)
+    samples.take_a_gpus_paths(monkeypatch)
+    save = Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", lambda *x, **y: time.sleep(0.05) or save(*x, **y))
+    workflows.train_seeds(tmp_path / "gpu", n_seeds=n_seeds)
+    runs = [tmp_path / name / ("seed_1" if n_seeds > 1 else "") for name in ("gpu", "cpu")]
+    for run in runs:
+        shutil.rmtree(run / "checkpoints/4")
+    samples.assert_same_to_rounding(*runs)
 
 
 def test_another_choice_of_population_is_refused(monkeypatch):

@@ -48,6 +48,11 @@ class Placement:
         return next(x for x in self.devices if x.process_index == jax.process_index())
 
     @property
+    def is_cpu(self) -> bool:
+        """Whether the arrays lie in the host's own memory."""
+        return bool(self.devices[0].platform == "cpu")
+
+    @property
     def copied(self) -> jax.sharding.Sharding:
         """The layout in which each device has all of an array."""
         return self._sharding()
@@ -137,7 +142,7 @@ class Placement:
 
     def to_host(self, tree: Tree) -> Tree:
         """Returns arrays that this host can read as NumPy's. On a CPU those are views."""
-        if self.devices[0].platform != "cpu":
+        if not self.is_cpu:
             return jax.device_get(tree)
         # Ten times as quick, which counts with thousands of runs. NumPy has no type for keys.
         return jax.tree.map(lambda x: x if shapes.is_key(x) else np.asarray(x), tree)

@@ -34,7 +34,7 @@ def stacks_runs(driver: Driver, n_runs: int) -> bool:
     """Whether so many runs become a `Stack`. An accelerator needs that to be busy."""
     if (choice := os.getenv(_CHOICE, "")) not in ("", "0", "1"):
         raise UsageError(f"{_CHOICE} must be 1, 0 or unset, but is {choice!r}.")
-    is_wanted = choice == "1" if choice else driver.placement.devices[0].platform != "cpu"
+    is_wanted = choice == "1" if choice else not driver.placement.is_cpu
     return is_wanted and n_runs > 1 and can_stack(driver)
 
 

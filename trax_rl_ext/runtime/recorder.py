@@ -130,7 +130,7 @@ class Recorder:
 
     def _let_go_of_views(self) -> None:
         """On a CPU the states are not copied, and writing takes the cores that training would."""
-        if self._population.placement.devices[0].platform == "cpu":
+        if self._population.placement.is_cpu:
             self.wait()
 
 

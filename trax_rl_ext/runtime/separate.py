@@ -92,7 +92,7 @@ class SeparateRuns:
 
     def survey(self, indices: Sequence[int]) -> list[Survey]:
         states = [self._local(i, self.state(i)._replace(envs=(), buffer=())) for i in indices]
-        if self.placement.devices[0].platform == "cpu":
+        if self.placement.is_cpu:
             return [Survey.of(state, np) for state in states]
         return jax.device_get(list(map(_survey_on_device, states)))
 

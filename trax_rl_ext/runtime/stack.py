@@ -32,9 +32,9 @@ _MOST_ROWS_FETCHED_ONE_BY_ONE = 8
 
 
 def can_stack(driver: Driver) -> bool:
-    """Whether a driver's runs can share their calls. Those that read a dataset cannot."""
-    is_stateless = isinstance(driver, HostDriver) and not driver.task.n_reward_normalizers
-    return driver.epoch is not None or is_stateless
+    """Whether a driver's runs can share their calls. A dataset or a wrapper's state prevents it."""
+    has_plain_envs = isinstance(driver, HostDriver) and not driver.task.n_reward_normalizers
+    return driver.epoch is not None or has_plain_envs
 
 
 class StackPrograms:
