@@ -77,7 +77,7 @@ def start(folder, *bindings):
 def wait_for(condition, process):
     while not condition():
         assert process.poll() is None, "the run has ended before its kill"
-        time.sleep(0.001)
+        time.sleep(0.0001)
 
 
 def kill_at_random(folder, moment, generator):
@@ -96,10 +96,10 @@ def kill_at_random(folder, moment, generator):
                 time.sleep(generator.uniform(0, 5))
                 return False
             wait_for(lambda: checkpoints.numbers()[:1] != before, process)
-            time.sleep(generator.uniform(0, 0.4))
+            time.sleep(generator.uniform(0, 0.04))
             if moment == "saving":
                 wait_for(is_saving, process)
-                time.sleep(generator.uniform(0, 0.01))
+                time.sleep(generator.uniform(0, 0.0005))
         finally:
             process.kill()
     return is_saving()
@@ -116,7 +116,7 @@ def learning_metrics(folder):
 )
 def test_a_killed_run_ends_as_an_unbroken_one(name, n_kills, tmp_path):
     config = (SHARED + CONFIGS[name]).replace("Trainer.", f"{name}Trainer.")
-    config += f"\ntrain_rl.trainer = @{name}Trainer\ntrain_rl.n_epochs = {20 + 8 * n_kills}"
+    config += f"\ntrain_rl.trainer = @{name}Trainer\ntrain_rl.n_epochs = {100 + 30 * n_kills}"
     (tmp_path / "run.gin").write_text(config)
     unbroken, killed, generator = tmp_path / "unbroken", tmp_path / "killed", random.Random(0)
     assert start(unbroken).wait() == 0

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import time
 
 import gin
 import jax
@@ -44,6 +45,13 @@ class Signs:
 def Linear(policy_distribution):
     zeros = tl.ConstantInitializer()
     return tl.Dense(policy_distribution.n_inputs, kernel_initializer=zeros, use_bias=False)
+
+
+@gin.configurable
+def hang_at_epoch_16(report):
+    """A callback that keeps a run from ending before it is killed."""
+    if report["rl/n_epochs"] == 16:
+        time.sleep(240)
 
 
 TOY = """

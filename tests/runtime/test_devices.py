@@ -136,7 +136,8 @@ def wait_for_a_save(folder, epoch, hosts):
 @pytest.mark.parametrize("backend", ["jax", pytest.param("gymnasium", marks=pytest.mark.slow)])
 def test_two_hosts_are_killed_and_resume(backend, start_hosts, tmp_path):
     flag = f"--config=RLTask.backend = '{backend}'"
-    hosts = start_hosts("run", flag)
+    hanging = ["import tests.runtime.samples", "train_rl.callback = @hang_at_epoch_16"]
+    hosts = start_hosts("run", flag, *(f"--config={x}" for x in hanging))
     wait_for_a_save(tmp_path / "run", 2, hosts)
     for host in hosts:
         host.kill()

@@ -34,7 +34,7 @@ def test_stacked_seeds_agree_with_separate_ones_to_rounding(
     configure(cls, backend, n_epochs=3)
     if cls is MAML:  # So that a rival joins, and the last group of held-out tasks is smaller.
         sizes = {"n_initializations": 2, "n_epochs_per_initialization": 2, "n_eval_tasks": 3}
-        sizes |= {"n_eval_adaptation_steps": 1, "baseline": "linear"}
+        sizes |= {"n_eval_adaptation_steps": 1}
         gin.parse_config([f"MAMLTrainer.{name} = {value!r}" for name, value in sizes.items()])
     workflows.train_seeds(tmp_path / "threads", n_seeds=3)
     if backend == "jax":  # So that this one ends before the others.

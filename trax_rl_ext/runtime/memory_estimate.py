@@ -18,7 +18,8 @@ MOST_STEPS = 2**31 - 1
 _CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup", x) for x in ("memory.max", "memory/memory.limit_in_bytes")
 ]
-_PRODUCTS = ("dot_general", "conv_general_dilated")
+_PRODUCTS = ("dot_general", "conv_general_dilated", "_cpu_matmul")
+"""Primitives, and the jitted function that may compute a product without them."""
 
 
 class Need(NamedTuple):
@@ -106,7 +107,7 @@ def refuse_too_much(owner: str, needs: Sequence[Need], n_devices: int) -> None:
 def _products(program: Any) -> Iterator[Any]:
     """Yields the signature of each product's result. Most lie inside a custom rule."""
     for equation in program.eqns:
-        if equation.primitive.name in _PRODUCTS:
+        if equation.params.get("name", equation.primitive.name) in _PRODUCTS:
             yield equation.outvars[0].aval
         elif equation.primitive.name == "custom_jvp_call":
             yield from _products(equation.params["call_jaxpr"])
