@@ -75,18 +75,12 @@ class Placement:
     def put(self, state: TrainState) -> TrainState:
         """Moves a whole state, which every host has, to the devices."""
         if len(self.devices) == 1:
-            return self.put_copies(state)
+            return jax.device_put(state, self.copied)
         return jax.tree.map(self._put, state, self._layout(state))
 
     def placed(self, signature: TrainState) -> TrainState:
         """Returns the signature of a state that has been `put`."""
         return jax.tree.map(lambda x, to: x.update(sharding=to), signature, self._layout(signature))
-
-    def put_copies(self, tree: Tree) -> Tree:
-        """Moves arrays that every host has to every device."""
-        if self.n_hosts == 1:
-            return jax.device_put(tree, self._sharding())
-        return jax.tree.map(lambda array: self._put(array, self._sharding()), tree)
 
     def put_rows(self, tree: Tree) -> Tree:
         """Deals the rows of arrays out to the devices of this one host."""
@@ -144,7 +138,7 @@ class Placement:
         """Returns arrays that this host can read as NumPy's. On a CPU those are views."""
         if not self.is_cpu:
             return jax.device_get(tree)
-        # Ten times as quick, which counts with thousands of runs. NumPy has no type for keys.
+        # This is quicker, which counts with thousands of runs. NumPy has no type for keys.
         return jax.tree.map(lambda x: x if shapes.is_key(x) else np.asarray(x), tree)
 
     def poll(self, numbers: Sequence[int]) -> np.ndarray:
@@ -159,13 +153,13 @@ class Placement:
         return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
     def _layout(self, state: TrainState) -> TrainState:
-        copied = jax.tree.map(lambda _: self._sharding(), state)
+        copied = jax.tree.map(lambda _: self.copied, state)
         envs, buffer = jax.tree.map(self._by_rows, (state.envs, state.buffer))
         return copied._replace(envs=envs, buffer=buffer)
 
     def _by_rows(self, array: Array) -> jax.sharding.Sharding:
         is_even = array.ndim > 0 and len(array) % len(self.devices) == 0
-        return self._sharding(_ROWS) if is_even else self._sharding()
+        return self.by_rows if is_even else self.copied
 
     def _sharding(self, *axes: str) -> jax.sharding.Sharding:
         if len(self.devices) == 1:

@@ -89,7 +89,7 @@ class Recorder:
             for index, state in zip(indices, states, strict=True):
                 progress = self._runs[index].progress.snapshot()
                 settings = in_force(self._checkpointers[index].subject)
-                self._write(index, self._save, index, progress, state, settings, statuses[index])
+                self._write(index, self._save, index, (progress, state, settings), statuses[index])
             self._let_go_of_views()
 
     def mark_finished(self, index: int) -> None:
@@ -119,9 +119,11 @@ class Recorder:
         self._running.add(index)
         checkpointer.begin(*arguments)
 
-    def _save(self, checkpointer: Checkpointer, index: int, *arguments: Any) -> None:
-        checkpointer.save(*arguments)
-        if arguments[-1] != "running":
+    def _save(
+        self, checkpointer: Checkpointer, index: int, saved: tuple[Any, Any, Any], status: str
+    ) -> None:
+        checkpointer.save(*saved, status)
+        if status != "running":
             self._running.discard(index)
 
     def _mark_failed(self, index: int) -> None:
