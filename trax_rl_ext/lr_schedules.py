@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext.checks import Count, NonNegative, Size, checked
 from trax_rl_ext.errors import UsageError, suggestion
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 __all__ = ["constant", "linear_decay", "multifactor", "warmup", "warmup_and_rsqrt_decay"]

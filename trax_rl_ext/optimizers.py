@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import optax
 
 from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, checked
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, Tree
 
 __all__ = ["SGD", "Adafactor", "Adam", "Momentum", "Optimizer", "RMSProp"]

@@ -8,7 +8,7 @@ import numpy as np
 from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import NonNegative, check
-from trax_rl_ext.engine import Actor
+from trax_rl_ext.core import Actor
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack

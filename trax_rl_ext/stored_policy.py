@@ -7,9 +7,9 @@ from typing import Any
 import jax
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import recipes, spaces
+from trax_rl_ext import serialization, spaces
+from trax_rl_ext.core import Actor, HierarchicalActor
 from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.engine import Actor, HierarchicalActor
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.layers.lookback import lookbacks
 from trax_rl_ext.models.building import LayerSource, build_layer
@@ -23,8 +23,8 @@ from trax_rl_ext.shapes import Tree
 def describe_part(part: Any) -> Any:
     """Returns a part's recipe, or else the name of the user's own code in it."""
     try:
-        return recipes.describe(part)
-    except recipes.NotShippedError as error:
+        return serialization.describe(part)
+    except serialization.NotShippedError as error:
         return {"not_shipped": str(error)}
 
 
@@ -49,7 +49,7 @@ def _describe_actor(actor: Actor) -> dict[str, Any]:
         "distribution": describe_part(actor.distribution),
         "encoder": describe_part(encoder),
         "model": describe_part(model),
-        "top": recipes.describe(top),
+        "top": serialization.describe(top),
         "horizons": [layer.horizon for layer in lookbacks(model)],
     }
 
@@ -95,7 +95,7 @@ class StoredPolicy:
                 f"own code and so is not stored. Call load_policy(output_dir, {argument}=...) "
                 f"with the {argument} that was trained."
             )
-        return recipes.rebuild(recipe)
+        return serialization.rebuild(recipe)
 
     def actor(
         self,
@@ -144,7 +144,7 @@ class StoredPolicy:
 def _network(
     stored: dict[str, Any], model: LayerSource, distribution: Distribution, paths: tl.Paths
 ) -> tl.Network:
-    top = recipes.rebuild(stored["top"])
+    top = serialization.rebuild(stored["top"])
     # With the head on top, the model is only a body, and has no use for the distribution.
     is_body = any(isinstance(layer, QHeads) for layer in top)
     arguments: dict[str, Any] = {} if is_body else {"policy_distribution": distribution}
@@ -152,5 +152,5 @@ def _network(
     for part, horizon in zip(lookbacks(layer), stored.get("horizons", ()), strict=False):
         part.horizon = horizon
     return tl.Network(
-        tl.Serial(recipes.rebuild(stored["encoder"]), layer, top), NETWORK_NAME, paths
+        tl.Serial(serialization.rebuild(stored["encoder"]), layer, top), NETWORK_NAME, paths
     )

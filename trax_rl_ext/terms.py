@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import recipes, spaces
+from trax_rl_ext import serialization, spaces
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
@@ -71,7 +71,7 @@ def KLToPolicy(output_dir: str, distribution: Distribution | None = None) -> Lay
     blank = spaces.blank_observations(saved.observed_space, 1)
     if saved.actor.blank_memory(saved.variables, blank):
         raise UsageError(f"The policy in {output_dir} has memory. Give KLToPolicy one without.")
-    if recipes.describe(saved.actor.distribution) != recipes.describe(distribution):
+    if serialization.describe(saved.actor.distribution) != serialization.describe(distribution):
         raise UsageError(
             f"The policy in {output_dir} has another kind of distribution than this trainer's, so "
             "their outputs cannot be compared. Give both the same policy_distribution."

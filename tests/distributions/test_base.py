@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.layers.samples import KEY, assert_close, normal
-from trax_rl_ext import recipes
+from trax_rl_ext import serialization
 from trax_rl_ext.distributions import Categorical, Gaussian, LogLoss
 from trax_rl_ext.errors import UsageError
 
@@ -59,8 +59,8 @@ def test_log_loss_is_minus_the_weighted_sum_over_real_steps(distribution, inputs
 
 
 def test_a_description_rebuilds_the_distribution(distribution, inputs):
-    text = json.dumps(recipes.describe(distribution), allow_nan=False)
-    rebuilt = recipes.rebuild(json.loads(text))
+    text = json.dumps(serialization.describe(distribution), allow_nan=False)
+    rebuilt = serialization.rebuild(json.loads(text))
     assert_close(*(jax.jit(d.log_prob)(inputs, POINTS) for d in (rebuilt, distribution)))
 
 

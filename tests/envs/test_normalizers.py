@@ -11,7 +11,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 import trax_rl_ext as rl
 from tests.envs.samples import Counter, first_step_of_pool
 from tests.trainers.catalog import VPG, make_small, train
-from trax_rl_ext.engine.host_envs import HostEnvs
+from trax_rl_ext.core.host_envs import HostEnvs
 from trax_rl_ext.errors import UsageError
 
 

@@ -16,7 +16,7 @@ from tests.trainers import catalog
 from tests.trainers.catalog import DQN, MAML, VPG, latest, make_small, summary, train
 from trax_rl_ext import cli
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine.non_finite import NonFinite
+from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.envs import GymnasiumAdapter
 from trax_rl_ext.errors import TrainingError, UsageError
 from trax_rl_ext.runtime import memory_estimate

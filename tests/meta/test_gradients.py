@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from tests.meta import samples
 from tests.meta.slow_maml import SlowMAML
 from trax_rl_ext import shapes
-from trax_rl_ext.engine.objective import Context
+from trax_rl_ext.core.objective import Context
 
 pytestmark = pytest.mark.integration
 

@@ -13,11 +13,11 @@ import trax_rl_ext as rl
 from tests import probes
 from tests.meta import samples
 from tests.trainers.catalog import latest, train
-from trax_rl_ext import engine
+from trax_rl_ext import core
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine import meta
-from trax_rl_ext.engine.meta.learning import Initializations, dominance_weights
-from trax_rl_ext.engine.objective import Context
+from trax_rl_ext.core import meta
+from trax_rl_ext.core.meta.learning import Initializations, dominance_weights
+from trax_rl_ext.core.objective import Context
 from trax_rl_ext.errors import UsageError
 
 pytestmark = pytest.mark.integration
@@ -107,8 +107,8 @@ def test_an_inner_pass_takes_every_episode_once_whole_and_in_a_new_order():
     network = tl.Network(tl.Dense(1), "policy")
     observations = np.arange(24.0).reshape(8, 3, 1)
     variables = network.init(tl.Variables({}, {}), observations, jax.random.PRNGKey(0)).variables
-    term = engine.Term("sum", tl.Network(tl.Negate()), read)
-    objective = engine.Objective({"loss": term}, {}, {})
+    term = core.Term("sum", tl.Network(tl.Negate()), read)
+    objective = core.Objective({"loss": term}, {}, {})
     step = meta.InnerStep("inner", [network], objective, (0.1, 0.1), n_passes=2, n_batches=2)
     mask = np.arange(3)[None] < np.array([3, 1, 2, 3, 3, 1, 2, 3])[:, None]
     batch = {"observations": observations, "mask": mask, "starts": mask, "_memory": {}}
@@ -122,7 +122,7 @@ def test_an_inner_pass_takes_every_episode_once_whole_and_in_a_new_order():
 
 def test_dominance_weighs_by_a_sigmoid_that_neither_overflows_nor_vanishes():
     def weights(returns, best, temperature=1.0):
-        state = engine.TrainState(*[None] * 12, Initializations((), np.float32(best)))
+        state = core.TrainState(*[None] * 12, Initializations((), np.float32(best)))
         return np.array(dominance_weights(state, np.float32(returns), temperature))
 
     expected = special.expit([-1.5, 0, 2])

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from tests.layers.samples import assert_close, network_of
 from tests.models.samples import OBSERVATIONS, STEPS
-from trax_rl_ext import recipes, spaces
+from trax_rl_ext import serialization, spaces
 from trax_rl_ext.models.encoder import ObservationEncoder
 
 CASES = {
@@ -24,7 +24,7 @@ CASES = {
 @pytest.mark.parametrize(("space", "keep_integers", "raw", "expected"), CASES.values(), ids=CASES)
 def test_an_encoder_and_its_rebuilt_description_give_features(space, keep_integers, raw, expected):
     encoder = ObservationEncoder(space, keep_integers, normalize=False)
-    rebuilt = recipes.rebuild(json.loads(json.dumps(recipes.describe(encoder))))
+    rebuilt = serialization.rebuild(json.loads(json.dumps(serialization.describe(encoder))))
     stored = spaces.stack_observations(space, [raw])[None]
     for features in jax.jit(lambda x: (encoder(x), rebuilt(x)))(stored):
         assert_close(features, np.array([[expected]]))

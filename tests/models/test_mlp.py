@@ -8,7 +8,7 @@ import pytest
 from tests.layers.samples import assert_close, normal
 from tests.models.samples import OBSERVATIONS, run, shapes_of
 from trax_rl_ext import layers as tl
-from trax_rl_ext import models, recipes
+from trax_rl_ext import models, serialization
 from trax_rl_ext.distributions import Categorical, Gaussian
 from trax_rl_ext.errors import UsageError
 
@@ -87,7 +87,7 @@ def test_gin_names_activations_and_leaves_default_networks_to_their_own_bindings
 
 def test_a_description_rebuilds_a_default_network():
     model = models.MLPPolicyAndValue(Gaussian((2,), learn_std="free"), [3], layer_norm=True)
-    rebuilt = recipes.rebuild(json.loads(json.dumps(recipes.describe(model))))
+    rebuilt = serialization.rebuild(json.loads(json.dumps(serialization.describe(model))))
     result, _ = run(model)
     outputs = jax.jit(tl.Network(rebuilt).apply)(result.variables, OBSERVATIONS[0]).outputs
     assert_close(outputs, tuple(output[0] for output in result.outputs))

@@ -15,7 +15,7 @@ from gymnasium.spaces import Box, Discrete
 import trax_rl_ext as rl
 from tests.trainers import catalog
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine import Placement
+from trax_rl_ext.core import Placement
 
 in_both_kinds = pytest.mark.usefixtures("kind")
 

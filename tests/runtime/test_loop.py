@@ -15,7 +15,7 @@ from tests.runtime import samples
 from tests.runtime.samples import in_both_kinds, toy
 from tests.trainers.catalog import VPG, summary
 from trax_rl_ext import workflows
-from trax_rl_ext.engine.compiled_evaluation import CompiledEvaluation
+from trax_rl_ext.core.compiled_evaluation import CompiledEvaluation
 from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
 from trax_rl_ext.runtime import compile_cache, memory_estimate, pacing
 from trax_rl_ext.runtime.threads import Writer

@@ -9,7 +9,7 @@ import numpy as np
 
 from trax_rl_ext.distributions.base import Distribution
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 # Finite, unlike -inf, so that an impossible category adds exactly 0 to entropy and gradients.

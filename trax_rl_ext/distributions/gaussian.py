@@ -13,7 +13,7 @@ from trax_rl_ext import hyperparams
 from trax_rl_ext.checks import Flag, Positive, checked
 from trax_rl_ext.distributions.base import Distribution
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.spaces import centre_and_radius, has_range
 

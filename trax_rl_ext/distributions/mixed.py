@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.distributions.base import Distribution
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

@@ -7,7 +7,7 @@ from trax_rl_ext.layers.base import Fn, Layer
 from trax_rl_ext.layers.combinators import Serial
 from trax_rl_ext.layers.masking import MaskedMean, is_real
 from trax_rl_ext.layers.reductions import ArgMax, Mean
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, assert_same_shape
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext.layers.base import Fn, Layer
 from trax_rl_ext.layers.quick_tanh import tanh
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 
 
 @shipped

@@ -9,7 +9,7 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.core import Dense, Dropout
 from trax_rl_ext.layers.frame import Mode, running_frame
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 

@@ -13,7 +13,7 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer, as_stack, from_stack
 from trax_rl_ext.layers.frame import Steps, entered, running_frame
 from trax_rl_ext.layers.stack import Concatenate
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 
 ScanMode = Literal["train", "eval", "collect"]
 """Trax's modes in which a scan behaves alike. For its "predict", use a `Network`'s memory."""

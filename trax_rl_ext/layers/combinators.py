@@ -10,7 +10,7 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer, as_stack, from_stack
 from trax_rl_ext.layers.frame import entered, running_frame
 from trax_rl_ext.layers.stack import Add, Select
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 
 Layers = Layer | Sequence["Layers"] | None
 """A layer, or a list that stands for a `Serial`. None and [] pass one item through."""

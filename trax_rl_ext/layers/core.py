@@ -19,7 +19,7 @@ from trax_rl_ext.layers.initializers import (
     ScaledInitializer,
 )
 from trax_rl_ext.layers.products import convolve, in_bfloat16, matmul
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 

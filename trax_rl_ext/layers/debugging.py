@@ -10,7 +10,7 @@ from trax_rl_ext import shapes
 from trax_rl_ext.checks import Size, checked
 from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.frame import running_frame
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 
 
 @shipped

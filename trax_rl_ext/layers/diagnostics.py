@@ -23,7 +23,7 @@ _TRACING_ERRORS = (
     jax.errors.TracerArrayConversionError,
     jax.errors.TracerIntegerConversionError,
 )
-_PLUMBING = ("trax_rl_ext.layers", "trax_rl_ext.recipes", "trax_rl_ext.checks", "gin.")
+_PLUMBING = ("trax_rl_ext.layers", "trax_rl_ext.serialization", "trax_rl_ext.checks", "gin.")
 
 
 def creation_site() -> str:
@@ -41,7 +41,7 @@ def creation_site() -> str:
             if not module.startswith("trax_rl_ext."):
                 return site
             nearest = nearest or site
-            if module.startswith(("trax_rl_ext.trainers", "trax_rl_ext.engine")):
+            if module.startswith(("trax_rl_ext.trainers", "trax_rl_ext.core")):
                 break
         frame = frame.f_back
     return nearest or "an unknown place"

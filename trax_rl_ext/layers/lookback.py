@@ -14,7 +14,7 @@ from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.core import Affine
 from trax_rl_ext.layers.frame import entered, running_frame
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, ZEROS, Initializer
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from trax_rl_ext import shapes
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Fn, Layer, PureLayer, as_stack
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

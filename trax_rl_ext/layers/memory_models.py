@@ -19,7 +19,7 @@ from trax_rl_ext.layers.core import Dense
 from trax_rl_ext.layers.memoroid import Memoroid
 from trax_rl_ext.layers.normalization import LayerNorm
 from trax_rl_ext.layers.stack import Add, Concatenate, Select
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 _Affine = tuple[Array, Array, Array, Array]

@@ -9,7 +9,7 @@ from trax_rl_ext.layers.base import Fn, Layer
 from trax_rl_ext.layers.combinators import Parallel, Serial
 from trax_rl_ext.layers.masking import ClearPadding, MaskedMean
 from trax_rl_ext.layers.reductions import Mean
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

@@ -9,7 +9,7 @@ from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, checked
 from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.frame import Mode, n_batch_axes, running_frame
 from trax_rl_ext.layers.masking import clear_padding, is_real
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 

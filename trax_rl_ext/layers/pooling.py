@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext.layers.base import Fn, Layer
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 _Sizes = Sequence[int]

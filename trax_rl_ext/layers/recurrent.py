@@ -15,7 +15,7 @@ from trax_rl_ext.layers.core import Conv, Dense, Dropout
 from trax_rl_ext.layers.frame import episode_starts
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, ZEROS, Initializer
 from trax_rl_ext.layers.stack import Dup, Gate, Multiply
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Fn, Layer
 from trax_rl_ext.layers.frame import n_batch_axes, running_frame
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 Axes = int | tuple[int, ...] | None

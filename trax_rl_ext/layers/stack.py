@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from trax_rl_ext.checks import Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Fn, Layer, as_stack, from_stack
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 
 
 @shipped

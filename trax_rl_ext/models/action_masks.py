@@ -8,7 +8,7 @@ import numpy as np
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.distributions.categorical import FORBIDDEN
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import MASK
 

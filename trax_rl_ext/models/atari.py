@@ -13,7 +13,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.initializers import Initializer
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

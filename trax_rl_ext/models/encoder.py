@@ -12,7 +12,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.models.action_masks import ReadMask
 from trax_rl_ext.models.perception import image_axis
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, Tree
 
 _OUTLIER = 10.0

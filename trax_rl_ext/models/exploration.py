@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.distributions.categorical import is_allowed
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 
 # Even a policy that is meant to be uniform must still show which action is greedy.

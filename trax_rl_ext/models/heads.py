@@ -17,7 +17,7 @@ from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.initializers import GLOROT_UNIFORM, Initializer
 from trax_rl_ext.models.building import LayerSource, build_layer
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

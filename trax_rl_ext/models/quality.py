@@ -9,7 +9,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Flag, Positive, Size, checked
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.models.heads import dense_head, trunk
-from trax_rl_ext.recipes import shipped
+from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
 

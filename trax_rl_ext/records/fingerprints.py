@@ -29,7 +29,7 @@ import jax
 import numpy as np
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import recipes
+from trax_rl_ext import serialization
 from trax_rl_ext.records import bytecode, members
 from trax_rl_ext.records.bytecode import Usage, digest
 from trax_rl_ext.records.own_code import is_own, is_own_file
@@ -126,7 +126,7 @@ class _Walk:
             self._class(value, path)
         elif is_own(value):
             (self._function if inspect.isfunction(value) else self._own_object)(value, path)
-        elif call := recipes.call_of(value):
+        elif call := serialization.call_of(value):
             self._listed(path, *call)
             for key, item in vars(value).items():  # A recipe leaves these out.
                 if key.endswith("initializer"):

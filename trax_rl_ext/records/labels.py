@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import recipes
+from trax_rl_ext import serialization
 
 
 def label(value: Any) -> str:
@@ -27,7 +27,7 @@ def label(value: Any) -> str:
         return _call("", {str(key): value[key] for key in sorted(value, key=str)})
     if isinstance(value, functools.partial):
         return _call(label([value.func, *value.args]), value.keywords)
-    if call := recipes.call_of(value):
+    if call := serialization.call_of(value):
         return _call(*call)
     if isinstance(value, tl.Layer):
         floats = [x for held in vars(value).values() for x in _floats(held, set())]

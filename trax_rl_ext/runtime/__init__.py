@@ -1,1 +1,1 @@
-"""All that happens around the engine: populations of runs, their loop, and their checkpoints."""
+"""All that happens around the core: populations of runs, their loop, and their checkpoints."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trax_rl_ext.engine import TrainState
-from trax_rl_ext.engine.non_finite import NonFinite
+from trax_rl_ext.core import TrainState
+from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.records import events, format_1, provenance
 from trax_rl_ext.records.arrays import fill, named_arrays, sha256

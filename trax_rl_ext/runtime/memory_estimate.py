@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
-from trax_rl_ext import engine, spaces
+from trax_rl_ext import core, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Tree
@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
     """That one step leaves in the acting network, for its gradient."""
 
     @classmethod
-    def of(cls, actor: engine.Actor, space: spaces.Space) -> "Sizes":
+    def of(cls, actor: core.Actor, space: spaces.Space) -> "Sizes":
         """Traces one step."""
 
         def one_step() -> tuple[tl.Variables, Any]:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 
-from trax_rl_ext.engine import Driver
+from trax_rl_ext.core import Driver
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records import provenance
 from trax_rl_ext.runtime.plan import Plan

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 
-from trax_rl_ext.engine import Driver, Placement
+from trax_rl_ext.core import Driver, Placement
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.runtime import memory_estimate
 from trax_rl_ext.runtime.population import Population, Start

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trax_rl_ext.engine import TrainState
+from trax_rl_ext.core import TrainState
 from trax_rl_ext.runtime.checkpointer import Checkpointer
 from trax_rl_ext.runtime.run_progress import RunProgress
 from trax_rl_ext.shapes import Tree

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any, NamedTuple, Self
 
-from trax_rl_ext.engine import TrainState
-from trax_rl_ext.engine.learning import RETURN
-from trax_rl_ext.engine.non_finite import NonFinite
+from trax_rl_ext.core import TrainState
+from trax_rl_ext.core.algorithm import RETURN
+from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.records.metrics import STEP, Report
 
 TIMINGS = ("startup_seconds", "interactions_per_second")

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext.engine import Driver, Placement, TrainState
-from trax_rl_ext.engine.compiling import options_for_many_calls, options_for_one_call
+from trax_rl_ext.core import Driver, Placement, TrainState
+from trax_rl_ext.core.compiling import options_for_many_calls, options_for_one_call
 from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext import shapes
-from trax_rl_ext.engine import Driver, HostDriver, Placement, TrainState, epoch_loop
-from trax_rl_ext.engine.compiling import (
+from trax_rl_ext.core import Driver, HostDriver, Placement, TrainState, epoch_loop
+from trax_rl_ext.core.compiling import (
     jit_in_place,
     jit_repeatably,
     options_for_many_calls,
     options_for_one_call,
 )
-from trax_rl_ext.engine.lockstep import Lockstep, stacked
+from trax_rl_ext.core.lockstep import Lockstep, stacked
 from trax_rl_ext.runtime import threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext.engine import TrainState, non_finite
-from trax_rl_ext.engine.state import Totals
+from trax_rl_ext.core import TrainState, non_finite
+from trax_rl_ext.core.state import Totals
 from trax_rl_ext.records.arrays import named_arrays
 from trax_rl_ext.shapes import Tree
 

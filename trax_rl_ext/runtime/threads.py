@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from trax_rl_ext.engine import compiling
+from trax_rl_ext.core import compiling
 
 
 def compile_meanwhile(

@@ -4,7 +4,7 @@ import functools
 
 import gin
 
-from trax_rl_ext import engine, optimizers
+from trax_rl_ext import core, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Size
@@ -41,7 +41,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
     value_evals_per_epoch: Count = 1
     value_eval_steps: Size = 1
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         policy = self._policy_network()
         self._use_critic(self._make_critic(policy))
         value = self._critic.network
@@ -55,10 +55,10 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
 
     def _value_update(
         self, policy: tl.Network, value: tl.Network, shared: frozenset[str]
-    ) -> engine.Update:
+    ) -> core.Update:
         batch_size = self.value_batch_size
 
-        def batches(state: engine.TrainState, experience: Trajectory) -> Slices:
+        def batches(state: core.TrainState, experience: Trajectory) -> Slices:
             return Slices(self._targets(state, experience)[1], self._slice_length, batch_size)
 
         objective = self._terms.objective(
@@ -67,7 +67,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
             self._value_diagnostics(),
             {**self._derivations(policy, trained=value), **self._live_values()},
         )
-        return engine.Update(
+        return core.Update(
             "value",
             [value],
             objective,
@@ -78,7 +78,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
             self.value_eval_steps,
         )
 
-    def _policy_update(self, policy: tl.Network, shared: frozenset[str]) -> engine.Update:
+    def _policy_update(self, policy: tl.Network, shared: frozenset[str]) -> core.Update:
         derivations = {
             **self._derivations(policy, trained=policy),
             self._prediction: lambda fields: fields[f"old_{self._prediction}"],
@@ -86,7 +86,7 @@ class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
         rule = gradient_step(
             "policy", "policy_", self.policy_optimizer, self.policy_lr_schedule, shared
         )
-        return engine.Update(
+        return core.Update(
             "policy",
             [policy],
             self._policy_objective(derivations),

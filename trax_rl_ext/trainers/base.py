@@ -14,10 +14,10 @@ import gin
 import jax
 import numpy as np
 
-from trax_rl_ext import distributions, engine, hyperparams, shapes, spaces
+from trax_rl_ext import core, distributions, hyperparams, shapes, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
-from trax_rl_ext.engine.compiled_evaluation import CompiledEvaluation
-from trax_rl_ext.engine.previews import preview_fields
+from trax_rl_ext.core.compiled_evaluation import CompiledEvaluation
+from trax_rl_ext.core.previews import preview_fields
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
@@ -110,9 +110,9 @@ class Trainer(abc.ABC):
         self._lone_actor = dataclasses.replace(self._learner.actor, followers=())
         self._valuation = Valuation(self._lone_actor, self._binder.paths, self._value_of)
         if members.are_being_made():
-            self._driver = self._make_driver(engine.Placement(engine.Placement.local_devices()[:1]))
+            self._driver = self._make_driver(core.Placement(core.Placement.local_devices()[:1]))
             return
-        self._driver = self._make_driver(engine.Placement.current())
+        self._driver = self._make_driver(core.Placement.current())
         self._check()
         if self.output_dir is not None or self.init_from is not None:
             self._seat  # noqa: B018  # A folder that cannot be used is refused here.
@@ -146,11 +146,11 @@ class Trainer(abc.ABC):
         return self._seat.run.progress
 
     @property
-    def _learned(self) -> engine.TrainState:
+    def _learned(self) -> core.TrainState:
         return self._seat.population.learned(self._seat.row)
 
     @property
-    def _state(self) -> engine.TrainState:
+    def _state(self) -> core.TrainState:
         """All of it, which only a run that trains alone can have at hand."""
         return cast(SeparateRuns, self._seat.population).state(0)
 
@@ -164,7 +164,7 @@ class Trainer(abc.ABC):
         super().__setattr__(name, value)
 
     @abc.abstractmethod
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         """Returns the algorithm."""
 
     @abc.abstractmethod
@@ -272,7 +272,7 @@ class Trainer(abc.ABC):
     ) -> np.ndarray:
         """Returns the return of each of that many episodes in the Gymnasium environment."""
         variables = self._learned.variables
-        return engine.evaluate(
+        return core.evaluate(
             self._eval_task, self._lone_actor, variables, n_episodes, temperature, seed
         )
 
@@ -329,26 +329,26 @@ class Trainer(abc.ABC):
         """Returns the critic's value of each step, for actions in the environment's units."""
         raise UsageError(f"{type(self).__name__} has no critic. Use an actor-critic trainer.")
 
-    def _reward_scale(self, state: engine.TrainState) -> Any:
+    def _reward_scale(self, state: core.TrainState) -> Any:
         """Returns the unit of the critic's values."""
         return 1.0
 
-    def _preview(self, update_name: str) -> Iterator[engine.Fields]:
+    def _preview(self, update_name: str) -> Iterator[core.Fields]:
         """Yields the fields of real batches of an update, without any effect on training."""
         update = self._update_named(update_name)
         return preview_fields(self._driver, self._learner, update, self._state)
 
-    def _update_named(self, name: str) -> engine.Update:
+    def _update_named(self, name: str) -> core.Update:
         return next(update for update in self._learner.updates if update.name == name)
 
     def _make_binder(self) -> Binder:
         return Binder(self.task, self.normalize_observations)
 
-    def _make_driver(self, placement: engine.Placement) -> engine.Driver:
+    def _make_driver(self, placement: core.Placement) -> core.Driver:
         parts, env = (self.task, self._learner, self._epoch_shape, placement), self.task.jax_env
-        return engine.HostDriver(*parts) if env is None else engine.CompiledDriver(*parts, env)
+        return core.HostDriver(*parts) if env is None else core.CompiledDriver(*parts, env)
 
-    def _settle_epoch_shape(self) -> engine.EpochShape:
+    def _settle_epoch_shape(self) -> core.EpochShape:
         """Returns what an epoch collects, and completes the settings that say so."""
         if self.task.distribution is not None:
             raise UsageError(
@@ -364,7 +364,7 @@ class Trainer(abc.ABC):
             self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
         return shape
 
-    def _default_epoch_shape(self) -> engine.EpochShape:
+    def _default_epoch_shape(self) -> core.EpochShape:
         """Returns what an epoch collects if neither setting says."""
         return epochs.of_steps(self.task, 512)
 
@@ -414,7 +414,7 @@ class Trainer(abc.ABC):
         """Returns what a checkpoint keeps for `load_policy` beside the arrays."""
         return describe_policy(self._lone_actor, self.task.observed_space, self.task.action_space)
 
-    def _policy_arrays(self, state: engine.TrainState) -> shapes.Tree:
+    def _policy_arrays(self, state: core.TrainState) -> shapes.Tree:
         """Returns the arrays that a checkpoint keeps for `load_policy`."""
         return variables_at(self._policy_paths, state.variables)
 
@@ -427,7 +427,7 @@ class Trainer(abc.ABC):
         return self._learner.updates[-1].name
 
     def _open(
-        self, signature: engine.TrainState, hyperparams: Mapping[str, float]
+        self, signature: core.TrainState, hyperparams: Mapping[str, float]
     ) -> tuple[Run, Start]:
         """Reads the run folder, if there is one, and returns where the run begins."""
         name, checkpointer, progress, state = f"Seed {self.seed}", None, RunProgress(), None

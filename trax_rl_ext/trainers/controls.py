@@ -4,7 +4,7 @@ import dataclasses
 import fnmatch
 from collections.abc import Callable, Sequence
 
-from trax_rl_ext import engine, spaces
+from trax_rl_ext import core, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
@@ -39,8 +39,8 @@ def evaluation_task(source: RLTask | Callable[[], RLTask] | None, task: RLTask) 
 
 
 def with_reward_layer(
-    learner: engine.Learner, source: LayerSource | None, terms: Terms
-) -> engine.Learner:
+    learner: core.Algorithm, source: LayerSource | None, terms: Terms
+) -> core.Algorithm:
     """Returns the algorithm, learning from what this layer makes of each step."""
     if source is None:
         return learner
@@ -48,7 +48,7 @@ def with_reward_layer(
     return dataclasses.replace(learner, reward_shaper=RewardLayer(term, learner.actor))
 
 
-def with_frozen(learner: engine.Learner, frozen: Frozen, paths: tl.Paths) -> engine.Learner:
+def with_frozen(learner: core.Algorithm, frozen: Frozen, paths: tl.Paths) -> core.Algorithm:
     """Returns the algorithm, leaving these layers as they start."""
     kept = _frozen_paths(frozen, paths)
     updates = [dataclasses.replace(update, frozen=kept) for update in learner.updates]

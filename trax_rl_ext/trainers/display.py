@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from trax_rl_ext import engine, shapes
-from trax_rl_ext.engine.objective import Context, Term
+from trax_rl_ext import core, shapes
+from trax_rl_ext.core.objective import Context, Term
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.shapes import Tree
 
@@ -42,9 +42,9 @@ def trainer_html(title: str, description: str, history: History) -> str:
 def describe(
     name: str,
     task: RLTask,
-    learner: engine.Learner,
-    state: engine.TrainState,
-    epoch_shape: engine.EpochShape,
+    learner: core.Algorithm,
+    state: core.TrainState,
+    epoch_shape: core.EpochShape,
 ) -> str:
     """Returns the task and each update as text. The state may be a signature."""
     lines = [
@@ -61,11 +61,11 @@ def describe(
     return "\n".join(lines)
 
 
-def _update_lines(update: engine.Update, state: engine.TrainState, experience: Tree) -> list[str]:
+def _update_lines(update: core.Update, state: core.TrainState, experience: Tree) -> list[str]:
     """Returns lines with an update's networks, and its loss as a tree."""
     objective = update.objective
 
-    def signatures(state: engine.TrainState, experience: Tree) -> tuple[Tree, Tree]:
+    def signatures(state: core.TrainState, experience: Tree) -> tuple[Tree, Tree]:
         batches = update.batches(state, experience)
         batch = batches.take(batches.plan(state.key, 1)[0])
         fields = objective.fields(Context(state.variables, batch, state.key, state.target_weights))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Box
 
-from trax_rl_ext import distributions, engine, hyperparams, losses, lr_schedules, models, spaces
+from trax_rl_ext import core, distributions, hyperparams, losses, lr_schedules, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size, check
 from trax_rl_ext.distributions.categorical import is_allowed
@@ -70,7 +70,7 @@ class DQNTrainer(ReplayTrainer):
         space = self.task.action_space
         return distributions.JointChoice(spaces.choice_sizes(space), spaces.action_shape(space))
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         error = build_layer("td_error", self.td_error)
         has_variance = error.n_in == 2
         if self.scale_value_targets:
@@ -96,7 +96,7 @@ class DQNTrainer(ReplayTrainer):
         schedules = {self._binder.paths[explore]: lambda state: schedule(self._clock(state))}
         return self._learner_of([network], [update], schedules)
 
-    def _clock(self, state: engine.TrainState) -> Array:
+    def _clock(self, state: core.TrainState) -> Array:
         """Returns the step that the schedule of exploration is at."""
         return state.n_interactions
 
@@ -110,10 +110,10 @@ class DQNTrainer(ReplayTrainer):
     def _body(self) -> tl.Layer:
         return build_layer("value_body", self.value_body)
 
-    def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
+    def _ensemble_q_values(self, fields: core.Fields, is_trained: bool) -> Array:
         return _at(fields.result_of(self._network), fields["raw_actions"])
 
-    def _target_values(self, ahead: engine.Fields) -> Array:
+    def _target_values(self, ahead: core.Fields) -> Array:
         target = ahead.target(self._network)
         if self.double_dqn:
             greedy = self._policy_dist.mode(ahead.frozen(self._network).outputs)

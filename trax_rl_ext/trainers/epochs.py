@@ -2,7 +2,7 @@
 
 import logging
 
-from trax_rl_ext.engine import EpochShape
+from trax_rl_ext.core import EpochShape
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 

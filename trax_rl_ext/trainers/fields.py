@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext.core import Fields
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.distributions import Distribution, Gaussian, Mixed
-from trax_rl_ext.engine import Fields
-from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.shapes import Array, Tree

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import gin
 import jax
 
-from trax_rl_ext import engine, losses, models, optimizers
+from trax_rl_ext import core, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Flag, NonNegative, Size
@@ -67,19 +67,19 @@ class ActorCriticJointTrainer(CriticTrainer):
             "value_clip": self.value_clip,
         }
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         distribution = self._policy_dist
         model = build_layer("joint_model", self.joint_model, policy_distribution=distribution)
         network = self._binder.policy("joint_model", model, distribution, has_value=True)
         self._use_critic(targets.StateCritic(network, self._value_scale))
 
-        def batches(state: engine.TrainState, experience: Trajectory) -> Slices:
+        def batches(state: core.TrainState, experience: Trajectory) -> Slices:
             _, columns = self._targets(state, experience)
             del columns["advantages"]
             return Slices(columns, self._slice_length, self.batch_size)
 
         rule = gradient_step("joint", "", self.optimizer, self.lr_schedule)
-        update = engine.Update(
+        update = core.Update(
             "joint",
             [network],
             self._objective(network),
@@ -91,13 +91,13 @@ class ActorCriticJointTrainer(CriticTrainer):
         )
         return self._learner_of([network], [update])
 
-    def _stack(self, fields: engine.Fields) -> tuple[Array, ...]:
+    def _stack(self, fields: core.Fields) -> tuple[Array, ...]:
         return tuple(
             fields[name][..., None] if name in _WITH_LAST_AXIS else fields[name]
             for name in (*self._joint_stack, "old_values")
         )
 
-    def _objective(self, network: tl.Network) -> engine.Objective:
+    def _objective(self, network: tl.Network) -> core.Objective:
         names = (*self._joint_stack, "old_values")
         label, layer = hooks.label(self, "joint_loss"), hooks.layer_hook(self, "joint_loss")
         metrics = {

@@ -7,7 +7,7 @@ from typing import Any
 import gin
 import jax.numpy as jnp
 
-from trax_rl_ext import engine, losses, optimizers
+from trax_rl_ext import core, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, Size
 from trax_rl_ext.errors import UsageError
@@ -48,11 +48,11 @@ class MPOTrainer(SquashedPolicyTrainer):
         starts = tl.Parallel(_Multiplier(self.mean_multiplier), _Multiplier(self.std_multiplier))
         multipliers = tl.Network(starts, "multipliers", self._binder.paths)
 
-        def raw_samples(f: engine.Fields) -> Array:
+        def raw_samples(f: core.Fields) -> Array:
             copies = jnp.repeat(f["target_dist_inputs"][:, :, None], self.n_sampled_actions, axis=2)
             return self._sample(copies, f)
 
-        def for_each_step(name: str, index: int) -> Callable[[engine.Fields], Array]:
+        def for_each_step(name: str, index: int) -> Callable[[core.Fields], Array]:
             return lambda f: jnp.full(f["mask"].shape, f[name][index])
 
         logged = ("temperature", "mean_kl", "std_kl", "mean_multiplier", "std_multiplier")
@@ -89,7 +89,7 @@ class MPOTrainer(SquashedPolicyTrainer):
             duals=Duals("multiplier", multipliers, self.multiplier_optimizer),
         )
 
-    def _target_values(self, ahead: engine.Fields) -> Array:
+    def _target_values(self, ahead: core.Fields) -> Array:
         points = self._sample(ahead.target(self._policy).outputs, ahead)
         return self._reduced(self._each_q(ahead.target, self._policy_dist.to_action(points)), ahead)
 

@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from trax_rl_ext import engine
+from trax_rl_ext import core
 from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count
-from trax_rl_ext.engine.offline import OfflineDriver
+from trax_rl_ext.core.offline import OfflineDriver
 from trax_rl_ext.envs.datasets import Recording
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers.base import Trainer
@@ -22,7 +22,7 @@ class OffPolicyTrainer(Trainer):
     n_offline_epochs: Count | None = None
     """After so many, the environment takes over. None means never."""
 
-    def _make_driver(self, placement: engine.Placement) -> engine.Driver:
+    def _make_driver(self, placement: core.Placement) -> core.Driver:
         online = super()._make_driver(placement)
         if self.dataset is None:
             self._note_idle("without a dataset", "n_offline_epochs")

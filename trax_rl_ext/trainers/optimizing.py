@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import hyperparams, lr_schedules
-from trax_rl_ext.engine import GradientStep
+from trax_rl_ext.core import GradientStep
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.optimizers import Optimizer

@@ -5,7 +5,7 @@ import logging
 
 import gin
 
-from trax_rl_ext import engine, losses, models, optimizers
+from trax_rl_ext import core, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Size
 from trax_rl_ext.models.building import LayerSource, build_layer
@@ -41,9 +41,9 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
     def policy_loss_given_log_probs(self) -> tl.Layer:
         return losses.A2CLoss()
 
-    def _default_epoch_shape(self) -> engine.EpochShape:
+    def _default_epoch_shape(self) -> core.EpochShape:
         if (limit := self.task.max_steps_to_plan_for) is not None:
-            return engine.EpochShape(8, limit, whole_episodes=True)
+            return core.EpochShape(8, limit, whole_episodes=True)
         shape = epochs.of_steps(self.task, 128)
         _logger.warning(
             "%s has no time limit, so a return counts at most %d rewards. If episodes last longer, "
@@ -53,10 +53,10 @@ class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
         )
         return shape
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         model = build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
         network = self._binder.policy("model_fn", model, self._policy_dist)
-        update = engine.Update(
+        update = core.Update(
             "policy",
             [network],
             self._policy_objective(self._derivations(network, trained=network)),

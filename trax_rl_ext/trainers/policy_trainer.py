@@ -5,11 +5,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from trax_rl_ext import advantages, engine
+from trax_rl_ext import advantages, core
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
-from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.runtime.memory_estimate import Need, Sizes, of_batches
 from trax_rl_ext.shapes import Array, Tree
@@ -49,8 +49,8 @@ class PolicyTrainer(StochasticPolicyTrainer):
         return self.max_slice_length or (_SLICE_WITH_MEMORY if self._binder.has_memory else 1)
 
     def _learner_of(
-        self, networks: Sequence[tl.Network], updates: Sequence[engine.Update]
-    ) -> engine.Learner:
+        self, networks: Sequence[tl.Network], updates: Sequence[core.Update]
+    ) -> core.Algorithm:
         """Returns the algorithm in which the first network acts."""
         owner = type(self).__name__
         if self.on_policy is None:
@@ -66,8 +66,8 @@ class PolicyTrainer(StochasticPolicyTrainer):
                 "memory. Set it to the number of steps that the model must remember.",
                 owner,
             )
-        actor = engine.Actor(networks[0], self._policy_dist, tuple(networks[1:]))
-        return engine.Learner(actor, LastEpochs(self.n_replay_epochs), updates, self.task.gamma)
+        actor = core.Actor(networks[0], self._policy_dist, tuple(networks[1:]))
+        return core.Algorithm(actor, LastEpochs(self.n_replay_epochs), updates, self.task.gamma)
 
     def _needs(self, sizes: Sizes) -> list[Need]:
         n_envs, n_steps, _ = self._epoch_shape
@@ -82,7 +82,7 @@ class PolicyTrainer(StochasticPolicyTrainer):
         """Returns metrics that read fields by name, and stay whatever the hooks return."""
         return {"policy_entropy": tl.Select(["entropy"])}
 
-    def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
+    def _policy_step_rule(self, rule: core.GradientStep, policy: tl.Network) -> core.StepRule:
         """Returns the rule of the update that trains `policy`, given the plain one."""
         return rule
 
@@ -94,7 +94,7 @@ class PolicyTrainer(StochasticPolicyTrainer):
         }
 
     def _targets(
-        self, state: engine.TrainState, experience: Trajectory
+        self, state: core.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         """Returns the experience as windows, and as fields with `returns` and `advantages`."""
         windows = targets.make_windows(experience, None, self.task.gamma, None, 1)
@@ -139,7 +139,7 @@ class CriticTrainer(PolicyTrainer):
         )
 
     def _targets(
-        self, state: engine.TrainState, experience: Trajectory
+        self, state: core.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         windows = targets.make_windows(
             experience._replace(rewards=experience.rewards / self._reward_scale(state)),
@@ -162,5 +162,5 @@ class CriticTrainer(PolicyTrainer):
     def _value_diagnostics(self) -> dict[str, tl.Layer]:
         return value_terms.diagnostics(self._prediction)
 
-    def _reward_scale(self, state: engine.TrainState) -> Any:
+    def _reward_scale(self, state: core.TrainState) -> Any:
         return state.returns.reward_scale if self.normalize_rewards else 1.0

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import jax
 
-from trax_rl_ext import engine, hyperparams, losses
+from trax_rl_ext import core, hyperparams, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Flag, NonNegative, Positive
-from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.errors import MissingHookError, UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import hooks, targets
@@ -47,10 +47,10 @@ class SeparatePolicyTrainer(PolicyTrainer):
         stack = {"_policy_stack": lambda f: (f["dist_inputs"], *f["_policy_inputs"])}
         return {**super()._derivations(policy, trained), **stack}
 
-    def _policy_objective(self, derivations: Derivations) -> engine.Objective:
+    def _policy_objective(self, derivations: Derivations) -> core.Objective:
         names = ("dist_inputs", *_POLICY_INPUTS[1:])
 
-        def term(tag: str, hook: str, layer: tl.Layer) -> engine.Term:
+        def term(tag: str, hook: str, layer: tl.Layer) -> core.Term:
             return self._terms.by_position(
                 tag, hooks.label(self, hook), layer, lambda f: f["_policy_stack"], names
             )
@@ -66,7 +66,7 @@ class SeparatePolicyTrainer(PolicyTrainer):
         )
 
     def _policy_batches(
-        self, state: engine.TrainState, experience: Trajectory, batch_size: int | None
+        self, state: core.TrainState, experience: Trajectory, batch_size: int | None
     ) -> Slices:
         windows, columns = self._targets(state, experience)
         inputs = windows.call(hooks.label(self, "policy_inputs"), self.policy_inputs)

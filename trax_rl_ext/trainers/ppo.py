@@ -2,7 +2,7 @@
 
 import gin
 
-from trax_rl_ext import engine, losses
+from trax_rl_ext import core, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, NonNegative, Positive
 from trax_rl_ext.trainers.actor_critic import AdvantageBasedActorCriticTrainer
@@ -31,8 +31,8 @@ class _PPO(PolicyTrainer):
             "approximate_kl_divergence": Reading(names, losses.ApproximateKL()),
         }
 
-    def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
-        return rule if self.target_kl is None else engine.StopAtKL(rule, self.target_kl)
+    def _policy_step_rule(self, rule: core.GradientStep, policy: tl.Network) -> core.StepRule:
+        return rule if self.target_kl is None else core.StopAtKL(rule, self.target_kl)
 
 
 @gin.configurable

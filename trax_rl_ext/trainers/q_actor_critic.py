@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from trax_rl_ext import engine, spaces
+from trax_rl_ext import core, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Size
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.distributions import Distribution, Gaussian, squashed_distribution
-from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import build_layer
 from trax_rl_ext.shapes import Array
@@ -73,7 +73,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
     def _policy_terms(self) -> PolicyTerms:
         """Returns the policy's losses, its metrics and their fields."""
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         self._policy = policy = self._policy_network()
         critic_models = [
             self._critic_model(policy, with_actions) for _ in range(self.ensemble_size)
@@ -104,7 +104,7 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
         updates = [value_update, self._policy_update(terms, shared)]
         return self._learner_of([policy, *observers], updates)
 
-    def _policy_update(self, terms: PolicyTerms, shared: frozenset[str]) -> engine.Update:
+    def _policy_update(self, terms: PolicyTerms, shared: frozenset[str]) -> core.Update:
         objective = self._terms.objective(
             ["policy"],
             {tag: self._terms.by_name(tag, loss) for tag, loss in terms.losses.items()},
@@ -120,17 +120,17 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
             "policy", "policy_", self.policy_optimizer, self.policy_lr_schedule, shared
         )
         trained = [self._policy]
-        rule: engine.StepRule = main
+        rule: core.StepRule = main
         if (duals := terms.duals) is not None:
             other = gradient_step(duals.name, f"{duals.name}_", duals.optimizer, None)
             trained.append(duals.network)
-            rule = engine.SplitStep(main, other, duals.network.paths)
+            rule = core.SplitStep(main, other, duals.network.paths)
         n_steps = self._n_value_steps / self.policy_delay
         if self.policy_train_steps_per_epoch is not None:
             self._refuse_both("policy_delay", "policy_train_steps_per_epoch")
             n_steps = Ratio(self.policy_train_steps_per_epoch)
         batches = self._batches(self._batch_sizes[1])
-        return engine.Update("policy", trained, objective, batches, rule, n_steps)
+        return core.Update("policy", trained, objective, batches, rule, n_steps)
 
     @property
     def _batch_sizes(self) -> list[int | None]:
@@ -145,14 +145,14 @@ class QActorCriticTrainer(ReplayTrainer, TwoNetworks):
         """Returns each critic's value of actions in the environment's units, [B, T, critics]."""
         return jnp.stack([critic.value_of(run, actions) for critic in self._critics], axis=-1)
 
-    def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
+    def _ensemble_q_values(self, fields: core.Fields, is_trained: bool) -> Array:
         run = fields.result_of if is_trained else fields.frozen
         return self._each_q(run, fields["actions"])
 
     def _value_of(self, run: Runner, actions: Array) -> Array:
         return self._each_q(run, actions).mean(axis=-1)
 
-    def _sample(self, dist_inputs: Array, fields: engine.Fields) -> Array:
+    def _sample(self, dist_inputs: Array, fields: core.Fields) -> Array:
         """Returns a point for each row of inputs, through which gradients flow."""
         return self._policy_dist.sample(dist_inputs, rng=fields.key_for("actions"))
 

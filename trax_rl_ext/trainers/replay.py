@@ -9,10 +9,10 @@ from fractions import Fraction as Ratio
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import engine, hyperparams, losses, optimizers
+from trax_rl_ext import core, hyperparams, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Fraction, Positive, Size
-from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.td import Reduction
 from trax_rl_ext.models.building import LayerSource
@@ -54,19 +54,19 @@ class ReplayTrainer(BufferedTrainer):
     ensemble_reduction: Reduction = "min"
 
     @abc.abstractmethod
-    def _ensemble_q_values(self, fields: engine.Fields, is_trained: bool) -> Array:
+    def _ensemble_q_values(self, fields: core.Fields, is_trained: bool) -> Array:
         """Returns each critic's value of the stored actions, [B, T, critics]."""
 
     @abc.abstractmethod
-    def _target_values(self, ahead: engine.Fields) -> Array:
+    def _target_values(self, ahead: core.Fields) -> Array:
         """Returns what targets bootstrap from, for each observation of that batch."""
 
-    def _reduced(self, values: Array, fields: engine.Fields) -> Array:
+    def _reduced(self, values: Array, fields: core.Fields) -> Array:
         key = fields.key_for("subset")
         return losses.reduce_ensemble(values, self.ensemble_reduction, self.subset_size, key)
 
     def _td_fields(self, is_trained: bool) -> Derivations:
-        def bootstrap_values(f: engine.Fields) -> Array:
+        def bootstrap_values(f: core.Fields) -> Array:
             values = jnp.take_along_axis(self._target_values(f.on("_ahead")), f["_ahead_times"], 1)
             return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, values))
 
@@ -86,7 +86,7 @@ class ReplayTrainer(BufferedTrainer):
         error: tl.Layer,
         derivations: Derivations,
         shared: frozenset[str] = frozenset(),
-    ) -> engine.Update:
+    ) -> core.Update:
         """Returns the update of the `trained` networks, which those that are `lagging` follow."""
         if (self.subset_size or 0) > self.ensemble_size:
             raise UsageError(
@@ -102,14 +102,14 @@ class ReplayTrainer(BufferedTrainer):
             {**_td_metrics(), **self._each_critics_loss(error)},
             {**derivations, **self._td_fields(is_trained=True)},
         )
-        return engine.Update(
+        return core.Update(
             "value",
             trained,
             objective,
             self._batches(self.value_batch_size),
             gradient_step("value", "value_", self.value_optimizer, self.value_lr_schedule, shared),
             self._n_value_steps,
-            targets=engine.TargetNetworks(lagging, self.tau, self.sync_freq),
+            targets=core.TargetNetworks(lagging, self.tau, self.sync_freq),
         )
 
     def _target_timing(self) -> tuple[float, int]:
@@ -149,16 +149,16 @@ class ReplayTrainer(BufferedTrainer):
     def _learner_of(
         self,
         networks: Sequence[tl.Network],
-        updates: Sequence[engine.Update],
-        schedules: Mapping[str, Callable[[engine.TrainState], Array]] | None = None,
-    ) -> engine.Learner:
+        updates: Sequence[core.Update],
+        schedules: Mapping[str, Callable[[core.TrainState], Array]] | None = None,
+    ) -> core.Algorithm:
         """Returns the algorithm in which the first network acts."""
-        return engine.Learner(
-            engine.Actor(networks[0], self._policy_dist, tuple(networks[1:])),
+        return core.Algorithm(
+            core.Actor(networks[0], self._policy_dist, tuple(networks[1:])),
             self._buffer,
             updates,
             self.task.gamma,
-            engine.in_turns,
+            core.in_turns,
             self.n_warmup_interactions,
             schedules or {},
         )
@@ -170,7 +170,7 @@ class ReplayTrainer(BufferedTrainer):
         plan = Need("updates_per_step or the batch size", int(self._n_value_steps) * n_pieces, 4)
         return [*super()._needs(sizes), plan]
 
-    def _default_epoch_shape(self) -> engine.EpochShape:
+    def _default_epoch_shape(self) -> core.EpochShape:
         return epochs.of_steps(self.task, 16)
 
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from trax_rl_ext import engine, shapes
+from trax_rl_ext import core, shapes
 from trax_rl_ext import layers as tl
-from trax_rl_ext.engine.objective import Context
+from trax_rl_ext.core.objective import Context
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.network import paths_of
@@ -15,10 +15,10 @@ from trax_rl_ext.trajectory import Trajectory
 
 @dataclasses.dataclass(frozen=True)
 class RewardLayer:
-    """An `engine.RewardShaper`, from a term that reads its fields by name."""
+    """An `core.RewardShaper`, from a term that reads its fields by name."""
 
-    term: engine.Term
-    actor: engine.Actor
+    term: core.Term
+    actor: core.Actor
 
     def __call__(
         self, variables: tl.Variables, new: Trajectory, key: Array, creates: bool
@@ -29,8 +29,8 @@ class RewardLayer:
         }
         context = Context(variables, fields.stored_fields(new), key)
         try:
-            inputs = from_stack(self.term.read(engine.Fields(context, derivations, "eval")))
-            own = engine.Fields(context, {}, None if creates else "collect")
+            inputs = from_stack(self.term.read(core.Fields(context, derivations, "eval")))
+            own = core.Fields(context, {}, None if creates else "collect")
             rewards = own.call(self.term.network, inputs).outputs
             if getattr(rewards, "shape", None) not in (new.mask.shape, (*new.mask.shape, 1)):
                 raise UsageError(

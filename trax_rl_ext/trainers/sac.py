@@ -6,7 +6,7 @@ import gin
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext import engine, hyperparams, losses, optimizers
+from trax_rl_ext import core, hyperparams, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Positive, Real
 from trax_rl_ext.errors import UsageError
@@ -64,19 +64,19 @@ class SACTrainer(SquashedPolicyTrainer):
             duals=Duals("temperature", self._log_temperature, self.temperature_optimizer),
         )
 
-    def _target_values(self, ahead: engine.Fields) -> Array:
+    def _target_values(self, ahead: core.Fields) -> Array:
         distribution, dist_inputs = self._policy_dist, ahead.frozen(self._policy).outputs
         points = self._sample(dist_inputs, ahead)
         q_values = self._reduced(self._each_q(ahead.target, distribution.to_action(points)), ahead)
         temperatures = jnp.exp(self._log_temperatures(ahead))
         return q_values - temperatures * distribution.log_prob(dist_inputs, points)
 
-    def _sampled_q_values(self, fields: engine.Fields) -> Array:
+    def _sampled_q_values(self, fields: core.Fields) -> Array:
         each = self._each_q(fields.frozen, self._policy_dist.to_action(fields["raw_samples"]))
         is_redq = self.subset_size not in (None, self.ensemble_size)
         return each.mean(axis=-1) if is_redq else self._reduced(each, fields)
 
-    def _log_temperatures(self, fields: engine.Fields) -> Array:
+    def _log_temperatures(self, fields: core.Fields) -> Array:
         if not self.learn_temperature:
             return jnp.full(fields["mask"].shape, hyperparams.log(self.temperature))
         return jnp.full(fields["mask"].shape, fields.call(self._log_temperature, ()).outputs)

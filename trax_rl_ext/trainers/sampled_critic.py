@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import losses
+from trax_rl_ext.core.state import derive_key
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.distributions.categorical import is_allowed
-from trax_rl_ext.engine.state import derive_key
 from trax_rl_ext.losses.sampling_awr import Aggregate
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers import targets

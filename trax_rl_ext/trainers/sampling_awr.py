@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 
-from trax_rl_ext import engine, losses, shapes
+from trax_rl_ext import core, losses, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.checks import Count, Flag, Positive, Size
-from trax_rl_ext.engine.objective import Derivations
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.sampling_awr import Aggregate
 from trax_rl_ext.shapes import Array, Tree
@@ -94,13 +94,13 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
         )
 
     def _targets(
-        self, state: engine.TrainState, experience: Trajectory
+        self, state: core.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         windows, columns = super()._targets(state, experience)
         return windows, self._critic.with_q_values(columns, state.variables, experience)
 
     def _policy_batches(
-        self, state: engine.TrainState, experience: Trajectory, batch_size: int | None
+        self, state: core.TrainState, experience: Trajectory, batch_size: int | None
     ) -> Slices:
         columns = self._targets(state, experience)[1]
         if self.dataset is not None:
@@ -113,7 +113,7 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
             columns["_is_recorded"] = jnp.broadcast_to(is_recorded[:, None], experience.mask.shape)
         return Slices(columns, self._slice_length, batch_size)
 
-    def _samples(self, f: engine.Fields) -> _Samples:
+    def _samples(self, f: core.Fields) -> _Samples:
         points, q_values, log_shares = self._critic.sample(
             f.frozen, f["old_dist_inputs"], f.key_for("actions")
         )
@@ -131,7 +131,7 @@ class SamplingAWRTrainer(AWRSettings, AdvantageBasedActorCriticTrainer):
         return shapes.select(f["_is_recorded"], recorded, drawn)
 
     def _derivations(self, policy: tl.Network, trained: tl.Network) -> Derivations:
-        def stack(f: engine.Fields) -> tuple[Array, ...]:
+        def stack(f: core.Fields) -> tuple[Array, ...]:
             def along_time(name: str) -> Array:
                 return jax.lax.collapse(f[name], 1, 3)
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import jax
 import numpy as np
 
-from trax_rl_ext import engine
+from trax_rl_ext import core
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.policy import variables_at
@@ -50,9 +50,7 @@ def refuse_foreign(output_dir: str) -> None:
         )
 
 
-def started_from(
-    folder: str, learner: engine.Learner, state: engine.TrainState
-) -> engine.TrainState:
+def started_from(folder: str, learner: core.Algorithm, state: core.TrainState) -> core.TrainState:
     """Returns `state` with the folder's policy, and with its critics if they fit."""
     if jax.tree.leaves(state.initializations):
         raise RunFolderError("init_from has one set of weights. Set n_initializations = 1.")
@@ -68,7 +66,7 @@ def started_from(
     return state._replace(variables=variables, target_weights=targets)
 
 
-def _read(folder: str, actor: engine.Actor, variables: tl.Variables) -> tl.Variables:
+def _read(folder: str, actor: core.Actor, variables: tl.Variables) -> tl.Variables:
     _, facts, items = RunFolder(folder).checkpoints.load("state")
     stored = {name.removeprefix("variables:"): array for name, array in items["state"].items()}
 

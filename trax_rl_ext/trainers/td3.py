@@ -3,7 +3,7 @@
 import gin
 import jax.numpy as jnp
 
-from trax_rl_ext import distributions, engine, losses
+from trax_rl_ext import core, distributions, losses
 from trax_rl_ext.checks import NonNegative, Positive, Size
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers.q_actor_critic import PolicyTerms, QActorCriticTrainer
@@ -47,7 +47,7 @@ class TD3Trainer(QActorCriticTrainer):
             },
         )
 
-    def _target_values(self, ahead: engine.Fields) -> Array:
+    def _target_values(self, ahead: core.Fields) -> Array:
         distribution = self._policy_dist
         greedy = distribution.mode(ahead.target(self._policy).outputs)
         noise = distribution.noise(ahead.key_for("actions"), greedy.shape[:2])

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Real, check
+from trax_rl_ext.core import Fields, Objective, Term
+from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.engine import Fields, Objective, Term
-from trax_rl_ext.engine.objective import Derivations
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.models.building import LayerSource, build_layer, takes_argument

@@ -2,7 +2,7 @@
 
 import gin
 
-from trax_rl_ext import engine, losses
+from trax_rl_ext import core, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Size
 from trax_rl_ext.trainers.actor_critic import AdvantageBasedActorCriticTrainer
@@ -27,7 +27,7 @@ class TRPOTrainer(TrustRegionSettings, AdvantageBasedActorCriticTrainer):
     def policy_loss_given_log_probs(self) -> tl.Layer:
         return losses.SurrogateLoss()
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         learner = super()._declare()
         harm = "break TRPO's bound on the KL"
         refuse_moving(learner.actor.network, learner.updates[0], harm, "use PPOTrainer")
@@ -38,5 +38,5 @@ class TRPOTrainer(TrustRegionSettings, AdvantageBasedActorCriticTrainer):
     def _policy_diagnostics(self) -> dict[str, tl.Layer]:
         return super()._policy_diagnostics() | {"kl_divergence": ExactKL(self._policy_dist)}
 
-    def _policy_step_rule(self, rule: engine.GradientStep, policy: tl.Network) -> engine.StepRule:
+    def _policy_step_rule(self, rule: core.GradientStep, policy: tl.Network) -> core.StepRule:
         return self.trust_region_step(self._policy_dist, policy, rule)

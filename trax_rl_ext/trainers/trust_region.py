@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from trax_rl_ext import engine, losses
+from trax_rl_ext import core, losses
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Fraction, Positive, Size
+from trax_rl_ext.core.natural_gradient import NaturalGradient
 from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.engine.natural_gradient import NaturalGradient
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers.terms import Reading
 
@@ -24,16 +24,16 @@ class TrustRegionSettings:
     backtrack_ratio: Fraction = 0.8
 
     def trust_region_step(
-        self, distribution: Distribution, policy: tl.Network, other: engine.GradientStep
-    ) -> engine.StepRule:
+        self, distribution: Distribution, policy: tl.Network, other: core.GradientStep
+    ) -> core.StepRule:
         """Returns the rule for `policy`. `other` steps the weights that losses own."""
         natural = NaturalGradient(distribution, self.cg_damping, self.cg_iterations)
-        return engine.TrustRegionStep(
+        return core.TrustRegionStep(
             natural, self.max_kl, self.n_backtracks, self.backtrack_ratio, policy.paths, other
         )
 
 
-def refuse_moving(policy: tl.Network, update: engine.Update, harm: str, advice: str) -> None:
+def refuse_moving(policy: tl.Network, update: core.Update, harm: str, advice: str) -> None:
     """Raises `UsageError` if the critic's update would train a layer of the policy."""
     trained = [*update.networks, *(term.network for term in update.objective.losses.values())]
     theirs = {layer for network in trained for layer in network.layer.walk()}

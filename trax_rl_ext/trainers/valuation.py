@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trax_rl_ext import engine, shapes
+from trax_rl_ext import core, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
@@ -21,7 +21,7 @@ from trax_rl_ext.trainers.q_critics import Runner, runner
 class Valuation:
     """Values on rows that are each the beginning of an episode, [B, T, ...]."""
 
-    actor: engine.Actor
+    actor: core.Actor
     paths: tl.Paths
     read: Callable[[Runner, Array], Array]
     """Maps (a runner, actions in the environment's units) to Q, or to V, which ignores them."""

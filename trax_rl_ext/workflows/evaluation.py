@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trax_rl_ext import engine
+from trax_rl_ext import core
 from trax_rl_ext.checks import NonNegative, Seed, Size, check
 from trax_rl_ext.envs import datasets
 from trax_rl_ext.errors import UsageError
@@ -56,7 +56,7 @@ def evaluate_run(
             return player.evaluate(n_episodes, temperature, seed)
     if record is not None:
         return playback.record_dataset(record, task, policy, n_episodes, temperature, seed)
-    return engine.evaluate(task, policy.actor, policy.variables, n_episodes, temperature, seed)
+    return core.evaluate(task, policy.actor, policy.variables, n_episodes, temperature, seed)
 
 
 def describe_returns(returns: np.ndarray) -> str:

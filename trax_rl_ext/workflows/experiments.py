@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from trax_rl_ext import engine
+from trax_rl_ext import core
 from trax_rl_ext.checks import Seed, Size, check
 from trax_rl_ext.errors import TrainingError
 from trax_rl_ext.records import layouts
@@ -73,7 +73,7 @@ def train_seeds(
     ends: list[_End] = []
     with configs.variations() as vary, _saying_each_thing_once():
         groups = grouped(list(points(choices, folders, seeds, vary)))
-        placement = engine.Placement.current()
+        placement = core.Placement.current()
         hosts = itertools.cycle(range(placement.n_hosts))
         for group in [] if dry_run else groups:
             runs = ((member, *run) for member in group.members for run in member.point.runs)
@@ -111,7 +111,7 @@ def _train(group: Group, share: Sequence[_Run], allow_changes: bool) -> Iterator
 
 def _train_part(
     part: Sequence[_Run],
-    driver: engine.Driver,
+    driver: core.Driver,
     make_population: Callable[[Sequence[Start]], Population],
     allow_changes: bool,
 ) -> list[_End]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import gin
 import jax
 
-from trax_rl_ext import engine
+from trax_rl_ext import core
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records import gin_tables
 from trax_rl_ext.records.config_text import is_shipped
@@ -42,7 +42,7 @@ class Group(NamedTuple):
     """Points that share their programs."""
 
     members: list[Member]
-    driver: engine.Driver
+    driver: core.Driver
     evaluation: Evaluation | None
 
 
@@ -118,7 +118,7 @@ def _attempt(members: list[Member], names: Sequence[str]) -> Group | Exception:
         with _made_with(point, numbers) as trainer:
             return function(trainer)
 
-    driver = engine.SweptDriver(
+    driver = core.SweptDriver(
         point.trainer._driver, lambda numbers, f: use(numbers, lambda x: f(x._driver)), example
     )
     evaluation = point.trainer._evaluation(is_batched=True)
@@ -127,7 +127,7 @@ def _attempt(members: list[Member], names: Sequence[str]) -> Group | Exception:
         if evaluation is not None:
 
             @jax.jit
-            def play(state: engine.TrainState, starts: Any) -> Any:
+            def play(state: core.TrainState, starts: Any) -> Any:
                 return use(state.hyperparams, lambda x: x._evaluation(True).play(state, starts))  # type: ignore[union-attr]
 
             evaluation = evaluation._replace(play=play)

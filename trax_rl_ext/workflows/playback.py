@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from trax_rl_ext import spaces
-from trax_rl_ext.engine.evaluation import MAX_EPISODE_STEPS
+from trax_rl_ext.core.evaluation import MAX_EPISODE_STEPS
 from trax_rl_ext.envs import RLTask, action_masks, datasets, making
 from trax_rl_ext.envs.own_rewards import meter_of
 from trax_rl_ext.errors import UsageError, import_extra

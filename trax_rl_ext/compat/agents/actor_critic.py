@@ -11,8 +11,8 @@ from gymnasium.spaces import Discrete
 
 from trax_rl_ext import (
     advantages,
+    core,
     distributions,
-    engine,
     lr_schedules,
     models,
     optimizers,
@@ -137,7 +137,7 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
         return super()._critic_model(network, as_in_trax)
 
     def _targets(
-        self, state: engine.TrainState, experience: Trajectory
+        self, state: core.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         windows, columns = super()._targets(state, experience)
         if isinstance(self._critic, SampledCritic) and "old_q_values" not in columns:

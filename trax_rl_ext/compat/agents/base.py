@@ -12,12 +12,12 @@ import gin
 import jax
 import numpy as np
 
-from trax_rl_ext import engine, spaces
+from trax_rl_ext import core, spaces
 from trax_rl_ext.checks import Count, Flag, NonNegative, Size, check
 from trax_rl_ext.compat.agents import earlier_forms
 from trax_rl_ext.compat.playing import Trajectory
 from trax_rl_ext.compat.task import refuse_timestep_to_np
-from trax_rl_ext.engine.learning import RETURN
+from trax_rl_ext.core.algorithm import RETURN
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.runtime.run import Score
 from trax_rl_ext.shapes import Tree
@@ -116,7 +116,7 @@ class Agent(Trainer):
         action = spaces.host_actions(self.task.action_space, decision.actions)[0]
         return action, np.asarray(decision.dist_inputs[0])
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         # Only while the algorithm is built, so that config.gin has the settings as they were given.
         changes = self._settings_in_effect()
         given = {name: getattr(self, name) for name in changes}
@@ -142,27 +142,27 @@ class Agent(Trainer):
         horizon = self.max_slice_length and min(self.max_slice_length, self.task.max_steps or 2**31)
         return Binder(self.task, self.normalize_observations, False, horizon)
 
-    def _default_epoch_shape(self) -> engine.EpochShape:
+    def _default_epoch_shape(self) -> core.EpochShape:
         if (limit := self.task.max_steps_to_plan_for) is None:
             return super()._default_epoch_shape()
-        return engine.EpochShape(_N_TRAJECTORIES, limit, whole_episodes=True)
+        return core.EpochShape(_N_TRAJECTORIES, limit, whole_episodes=True)
 
     def _score(self) -> Score:
         """The run's score is that of the lowest temperature and the longest time limit."""
         task, variables, returns = copy.copy(self._eval_task), self._learned.variables, {}
         task.n_envs = _N_EVAL_ENVS
-        own_limit = task.max_steps or engine.evaluation.MAX_EPISODE_STEPS
+        own_limit = task.max_steps or core.evaluation.MAX_EPISODE_STEPS
         for temperature in sorted(self.eval_temperatures or (0.0,)):
             for limit in sorted(self.eval_steps or [own_limit], reverse=True):
                 task.max_steps = min(limit, self._eval_task.max_steps or limit)
-                returns[f"{RETURN}_temperature{temperature:.2f}_steps{limit}"] = engine.evaluate(
+                returns[f"{RETURN}_temperature{temperature:.2f}_steps{limit}"] = core.evaluate(
                     task, self._lone_actor, variables, self.n_eval_episodes, temperature, self.seed
                 ).mean()
         means = {tag: float(mean) for tag, mean in returns.items()}
         return Score(next(iter(means.values())), means)
 
     def _stream(
-        self, update_name: str, arrays: Callable[[engine.Fields], Sequence[Tree]]
+        self, update_name: str, arrays: Callable[[core.Fields], Sequence[Tree]]
     ) -> Iterator[tuple[Any, ...]]:
         for fields in self._preview(update_name):
             yield jax.tree.map(np.asarray, (fields["observations"], *arrays(fields)))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import gin
 
-from trax_rl_ext import advantages, engine, losses, lr_schedules, models, trainers
+from trax_rl_ext import advantages, core, losses, lr_schedules, models, trainers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, Positive, Size
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
@@ -83,7 +83,7 @@ class DQN(Agent, trainers.DQNTrainer):
     def _target_timing(self) -> tuple[float, int]:
         return (self.tau, 1) if self.tau else (1.0, max(int(self._n_value_steps), 1))
 
-    def _clock(self, state: engine.TrainState) -> Array:
+    def _clock(self, state: core.TrainState) -> Array:
         return state.epoch + 1
 
     @functools.cached_property

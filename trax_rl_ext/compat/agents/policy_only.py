@@ -10,11 +10,11 @@ import gin
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import distributions, engine, losses, lr_schedules, models, trainers
+from trax_rl_ext import core, distributions, losses, lr_schedules, models, trainers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, Fraction, NonNegative, Size, checked
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
-from trax_rl_ext.engine.acting import Decision
+from trax_rl_ext.core.acting import Decision
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array, Tree
@@ -76,7 +76,7 @@ def sharpened_network_policy(temperature_multiplier: NonNegative = 1.0) -> float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _SharpenedActor(engine.Actor):
+class _SharpenedActor(core.Actor):
     multiplier: float = 1.0
 
     def act(
@@ -119,7 +119,7 @@ class ExpertIteration(PolicyGradient):
         ones = tl.Fn("Ones", lambda returns: jnp.ones_like(returns))
         return tl.Serial(tl.Parallel([], ones), losses.A2CLoss())
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         given = getattr(self.expert_policy_fn, "func", self.expert_policy_fn)
         if inspect.unwrap(given) is not inspect.unwrap(sharpened_network_policy):
             raise UsageError(
@@ -135,7 +135,7 @@ class ExpertIteration(PolicyGradient):
         return dataclasses.replace(learner, actor=actor)
 
     def _targets(
-        self, state: engine.TrainState, experience: Trajectory
+        self, state: core.TrainState, experience: Trajectory
     ) -> tuple[targets.Windows, dict[str, Tree]]:
         is_real = experience.mask[:, 0]
         returns = super()._targets(state, experience)[1]["returns"][:, 0]

@@ -8,12 +8,12 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import advantages, engine, hyperparams, losses, spaces
+from trax_rl_ext import advantages, core, hyperparams, losses, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size
-from trax_rl_ext.engine import meta
-from trax_rl_ext.engine.natural_gradient import NaturalGradient
-from trax_rl_ext.engine.objective import Batch, Derivations
+from trax_rl_ext.core import meta
+from trax_rl_ext.core.natural_gradient import NaturalGradient
+from trax_rl_ext.core.objective import Batch, Derivations
 from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.trainers import fields, targets, value_terms
 from trax_rl_ext.trainers.maml.baselines import LinearBaseline
@@ -81,7 +81,7 @@ class InnerLoop:
         self,
         settings: AdaptationSettings,
         gamma: float,
-        actor: engine.Actor,
+        actor: core.Actor,
         observation_space: spaces.Space,
         choices: spaces.Space,
         terms: Terms,
@@ -113,7 +113,7 @@ class InnerLoop:
         if settings.eval_entropy_coeff is not None:
             network = tl.Network(self._policy_loss(self._inner_form, settings.eval_entropy_coeff))
             terms["inner_loss"] = dataclasses.replace(terms["inner_loss"], network=network)
-        objective = engine.Objective(terms, {}, step.objective.derivations)
+        objective = core.Objective(terms, {}, step.objective.derivations)
         return self._adaptation(dataclasses.replace(step, objective=objective, sizes=sizes))
 
     @property
@@ -129,7 +129,7 @@ class InnerLoop:
             init, jax.random.PRNGKey(0), spaces.blank_observations(self._observation_space, 1)
         )
 
-    def policy_term(self, tag: str, form: tl.Layer, entropy_coeff: float) -> engine.Term:
+    def policy_term(self, tag: str, form: tl.Layer, entropy_coeff: float) -> core.Term:
         """Returns the policy's loss, given one on (log_probs, advantages, old_log_probs, mask)."""
         return self._terms.by_position(
             tag,
@@ -139,14 +139,14 @@ class InnerLoop:
             [name.lstrip("_") for name in _POLICY_STACK],
         )
 
-    def value_term(self, tag: str, coeff: float = 1.0) -> engine.Term:
+    def value_term(self, tag: str, coeff: float = 1.0) -> core.Term:
         """Returns the critic's squared error, times `coeff`."""
         scale = self.critic.scale if self.critic else 1.0
         loss = value_terms.loss("values", self.settings.value_clip, scale)
         is_plain = hyperparams.surely(coeff == 1)
         return self._terms.by_name(tag, loss if is_plain else tl.Serial(loss, tl.Scale(coeff)))
 
-    def value_head_term(self, tag: str) -> Mapping[str, engine.Term]:
+    def value_head_term(self, tag: str) -> Mapping[str, core.Term]:
         """Returns the loss that a value head adds to the policy's, if there is one."""
         if self.settings.baseline != "value_head":
             return {}
@@ -211,7 +211,7 @@ class InnerLoop:
     def _value_step(self) -> meta.InnerStep:
         networks, size = list(self.actor.followers), self.settings.value_inner_step_size
         terms = {"inner_value_loss": self.value_term("inner_value_loss")}
-        objective = engine.Objective(terms, {}, self.derivations(networks))
+        objective = core.Objective(terms, {}, self.derivations(networks))
         return meta.InnerStep("inner_value", networks, objective, (size, size))
 
     def _adaptation(self, policy_step: meta.InnerStep) -> meta.Adaptation:

@@ -6,13 +6,13 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import engine, losses, optimizers
+from trax_rl_ext import core, losses, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Flag, NonNegative, Positive, Size
-from trax_rl_ext.engine import meta
-from trax_rl_ext.engine.meta.learning import dominance_weights
-from trax_rl_ext.engine.meta.stages import mean_returns
-from trax_rl_ext.engine.objective import Batch
+from trax_rl_ext.core import meta
+from trax_rl_ext.core.meta.learning import dominance_weights
+from trax_rl_ext.core.meta.stages import mean_returns
+from trax_rl_ext.core.objective import Batch
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainers import value_terms
 from trax_rl_ext.trainers.maml.inner_loop import LOSS_ADVANTAGES, InnerLoop
@@ -60,7 +60,7 @@ class OuterLoop:
     shape: meta.MetaShape
     terms: Terms
 
-    def updates(self) -> list[engine.Update]:
+    def updates(self) -> list[core.Update]:
         """The policy's comes first, so that adapting again gives the policies that acted."""
         policy = self._policy_update()
         if self.inner.settings.baseline in ("linear", "value_head"):
@@ -70,7 +70,7 @@ class OuterLoop:
         refuse_moving(self.inner.actor.network, value, harm, advice)
         return [policy, value]
 
-    def _policy_update(self) -> engine.Update:
+    def _policy_update(self) -> core.Update:
         settings, inner, step = self.settings, self.inner, self.inner.policy_step
         distribution, is_ppo = inner.actor.distribution, settings.outer_step == "ppo"
         form = {
@@ -90,20 +90,20 @@ class OuterLoop:
         plain = gradient_step(
             "policy", "policy_", settings.policy_optimizer, settings.policy_lr_schedule
         )
-        rule: engine.StepRule = plain
+        rule: core.StepRule = plain
         if settings.outer_step == "trpo":
             rule = settings.trust_region_step(distribution, inner.actor.network, plain)
         n_steps = settings.policy_train_steps_per_epoch
         if n_steps is None:
             n_steps = _PPO_STEPS if is_ppo else 1
         through_step = self._through(step, objective)
-        return engine.Update(
+        return core.Update(
             "policy", step.networks, through_step, self._policy_batches, rule, n_steps, 1, 1
         )
 
-    def _policy_metrics(self) -> dict[str, engine.Term | tl.Layer]:
+    def _policy_metrics(self) -> dict[str, core.Term | tl.Layer]:
         inner = self.inner
-        metrics: dict[str, engine.Term | tl.Layer] = {
+        metrics: dict[str, core.Term | tl.Layer] = {
             "kl_divergence": ExactKL(inner.actor.distribution),
             "policy_entropy": tl.Select(["entropy"]),
             "advantage_mean": Reading(["advantages", "mask"], losses.AdvantageMean()),
@@ -118,7 +118,7 @@ class OuterLoop:
             metrics |= value_terms.diagnostics("values")
         return metrics
 
-    def _value_update(self) -> engine.Update:
+    def _value_update(self) -> core.Update:
         settings, inner, networks = self.settings, self.inner, self.inner.actor.followers
         objective = self.terms.objective(
             ["value"],
@@ -126,7 +126,7 @@ class OuterLoop:
             value_terms.diagnostics("values"),
             inner.derivations(networks),
         )
-        return engine.Update(
+        return core.Update(
             "value",
             networks,
             self._through(inner.value_step, objective),
@@ -137,11 +137,11 @@ class OuterLoop:
             n_eval_steps=1,
         )
 
-    def _through(self, step: meta.InnerStep | None, outer: engine.Objective) -> engine.Objective:
+    def _through(self, step: meta.InnerStep | None, outer: core.Objective) -> core.Objective:
         parts = outer.losses, outer.metrics, outer.derivations
         return meta.MetaObjective(*parts, step, self.settings.first_order)
 
-    def _policy_batches(self, state: engine.TrainState, rows: Trajectory) -> meta.TaskBatches:
+    def _policy_batches(self, state: core.TrainState, rows: Trajectory) -> meta.TaskBatches:
         (*supports, query), keys = self._replay(state, rows)
         returns = mean_returns(query["rewards"])
         weights = dominance_weights(state, returns, self.settings.dominance_temperature)
@@ -149,7 +149,7 @@ class OuterLoop:
         query = {**query, LOSS_ADVANTAGES: weights[:, None, None] * query[LOSS_ADVANTAGES]}
         return meta.TaskBatches(supports, keys, query, self.settings.policy_batch_size)
 
-    def _value_batches(self, state: engine.TrainState, rows: Trajectory) -> meta.TaskBatches:
+    def _value_batches(self, state: core.TrainState, rows: Trajectory) -> meta.TaskBatches:
         stages, keys = self._replay(state, rows)
         size = self.settings.value_batch_size
         if self.inner.value_step is not None:
@@ -158,6 +158,6 @@ class OuterLoop:
         everything = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *stages)
         return meta.TaskBatches([], keys, everything, size)
 
-    def _replay(self, state: engine.TrainState, rows: Trajectory) -> tuple[list[Batch], Array]:
+    def _replay(self, state: core.TrainState, rows: Trajectory) -> tuple[list[Batch], Array]:
         stages, key = self.shape.split(rows), state.key_for("adapt")
         return self.inner.in_training.replay(state.variables, stages, key)

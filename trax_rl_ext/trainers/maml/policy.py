@@ -13,9 +13,9 @@ import numpy as np
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.checks import Count, Flag, Seed, Size, checked
-from trax_rl_ext.engine import meta
-from trax_rl_ext.engine.meta.stages import mean_returns
-from trax_rl_ext.engine.state import derive_key
+from trax_rl_ext.core import meta
+from trax_rl_ext.core.meta.stages import mean_returns
+from trax_rl_ext.core.state import derive_key
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.envs.task_distributions import task_keys
 from trax_rl_ext.errors import TrainingError, UsageError

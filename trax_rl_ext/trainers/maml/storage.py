@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import recipes
+from trax_rl_ext import serialization
+from trax_rl_ext.core import HierarchicalActor
 from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.engine import HierarchicalActor
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.policy import TrainedPolicy
@@ -35,7 +35,7 @@ def describe(
     if value_model is not None:
         ours, theirs = (network.layer.sublayers[0] for network in inner_loop.actor.networks)
         description["value_model"] = describe_part(value_model)
-        description["value_encoder"] = None if theirs is ours else recipes.describe(theirs)
+        description["value_encoder"] = None if theirs is ours else serialization.describe(theirs)
     return {_ENTRY: description}
 
 
@@ -65,7 +65,7 @@ def rebuild(
     if "value_model" in description:
         encoder, policy_model, *_ = actor.network.layer.sublayers
         if description["value_encoder"] is not None:
-            encoder = recipes.rebuild(description["value_encoder"])
+            encoder = serialization.rebuild(description["value_encoder"])
         source = value_model or stored.rebuild(description["value_model"], "value_model")
         critic = build_layer("value_model", source)
         critic = on_body(policy_model, critic) if settings.baseline == "value_head" else critic

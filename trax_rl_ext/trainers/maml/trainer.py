@@ -9,11 +9,11 @@ from typing import Any
 import gin
 import numpy as np
 
-from trax_rl_ext import engine, models, shapes, spaces
+from trax_rl_ext import core, models, shapes, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import LastEpochs
 from trax_rl_ext.checks import Count, Flag, NonNegative, Seed, Size, checked
-from trax_rl_ext.engine import meta
+from trax_rl_ext.core import meta
 from trax_rl_ext.envs.task_distributions import task_keys
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource, build_layer
@@ -79,11 +79,11 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             episode_seed = int(np.random.default_rng([seed, index]).integers(2**32))
             policy = start.adapt(task, self.n_eval_adaptation_steps, episode_seed)
             returns.append(
-                engine.evaluate(task, policy.actor, policy.variables, 1, temperature, episode_seed)
+                core.evaluate(task, policy.actor, policy.variables, 1, temperature, episode_seed)
             )
         return np.concatenate(returns)
 
-    def _settle_epoch_shape(self) -> engine.EpochShape:
+    def _settle_epoch_shape(self) -> core.EpochShape:
         horizon, n_groups = self.task.max_steps, self.n_tasks_per_epoch * (self.n_inner_steps + 1)
         if horizon is None:
             raise UsageError(
@@ -99,7 +99,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         self._n_episodes = n_episodes or _TRAJECTORIES_PER_TASK
         self.n_trajectories_per_task = self._n_episodes
         self.n_interactions_per_epoch = self.n_trajectories_per_epoch = None
-        return engine.EpochShape(n_groups * self._n_episodes, horizon, whole_episodes=True)
+        return core.EpochShape(n_groups * self._n_episodes, horizon, whole_episodes=True)
 
     @functools.cached_property
     def _low_level(self) -> TrainedPolicy | None:
@@ -111,7 +111,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             return self.task.action_space
         return low_level.latent_space(self._low_level, self.task)
 
-    def _declare(self) -> engine.Learner:
+    def _declare(self) -> core.Algorithm:
         choices.refuse_nonsense(self)
         if self.reward_layer is not None:
             raise UsageError(
@@ -136,14 +136,14 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             n_epochs_per_turn=self.n_epochs_per_initialization,
         )
 
-    def _make_actor(self) -> engine.Actor:
+    def _make_actor(self) -> core.Actor:
         distribution, low = self._policy_dist, self._low_level
         model = build_layer("policy_model", self.policy_model, policy_distribution=distribution)
         policy = self._binder.policy("policy_model", model, distribution)
         critics = self._make_critics(model)
         if low is None:
-            return engine.Actor(policy, distribution, critics)
-        return engine.HierarchicalActor(
+            return core.Actor(policy, distribution, critics)
+        return core.HierarchicalActor(
             policy,
             distribution,
             critics,
@@ -174,7 +174,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
             Need("n_eval_episodes", self._epoch_shape.n_steps * self.n_eval_episodes, sizes.step),
         ]
 
-    def _make_driver(self, placement: engine.Placement) -> engine.Driver:
+    def _make_driver(self, placement: core.Placement) -> core.Driver:
         return meta.MetaDriver(self.task, self._learner, self._epoch_shape, placement)
 
     @property
@@ -205,7 +205,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         if task.jax_envs is None or self.save_eval_episodes:
             return None
 
-        def play(state: engine.TrainState, keys: shapes.Array) -> shapes.Array:
+        def play(state: core.TrainState, keys: shapes.Array) -> shapes.Array:
             starts, n_steps = self._policy_arrays(state), self.n_eval_adaptation_steps
             return self._protocol.held_out_returns(task, starts, keys, n_steps)
 
@@ -216,7 +216,7 @@ class MAMLTrainer(AdaptationSettings, OuterSettings, StochasticPolicyTrainer):
         parts = self._protocol, self._value_layer, self.extra_losses, self.n_initializations
         return super()._describe_policy() | storage.describe(*parts)
 
-    def _policy_arrays(self, state: engine.TrainState) -> shapes.Tree:
+    def _policy_arrays(self, state: core.TrainState) -> shapes.Tree:
         return [variables_at(self._policy_paths, start) for start in self._learner.starts(state)]
 
     @functools.cached_property

@@ -9,13 +9,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trax_rl_ext.engine import learning
+from trax_rl_ext.core import algorithm
 from trax_rl_ext.records.metrics import STEP, Report
 from trax_rl_ext.runtime.run import EVAL_RETURN
 from trax_rl_ext.workflows.reports.finding import Folders, Found, find_runs
 from trax_rl_ext.workflows.reports.settings import ENVIRONMENT, TRAINER, Behind, Config, read_config
 
-AVG_RETURN = learning.RETURN
+AVG_RETURN = algorithm.RETURN
 
 _logger = logging.getLogger(__name__)
 

@@ -1,0 +1,282 @@
+"""Named losses and metrics, and the fields that they read."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes
+from trax_rl_ext.core.state import derive_key
+from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.layers.base import from_stack
+from trax_rl_ext.layers.frame import Collection, Mode
+from trax_rl_ext.layers.network import Result, paths_of
+from trax_rl_ext.lr_schedules import Schedule
+from trax_rl_ext.shapes import Array, Tree
+
+Batch = Mapping[str, Tree]
+"""Arrays [B, T, ...] by name: at least `observations`, `mask`, `starts` and `_memory`."""
+Derivations = Mapping[str, Callable[["Fields"], Tree]]
+
+
+class Context(NamedTuple):
+    """All that terms are evaluated on."""
+
+    variables: tl.Variables
+    batch: Batch
+    key: Array
+    target_weights: Mapping[str, Tree] = {}
+    n_interactions: Array | float = 0.0
+    """Where the schedules of the terms' weights stand."""
+
+    def weights_at(self, paths: frozenset[str]) -> Collection:
+        """Returns the weights of the layers with these paths."""
+        return {path: value for path, value in self.variables.weights.items() if path in paths}
+
+    def using(self, weights: Collection) -> "Context":
+        """Returns the context with some of its weights replaced."""
+        variables = self.variables._replace(weights=self.variables.weights | weights)
+        return self._replace(variables=variables)
+
+
+class Evaluation(NamedTuple):
+    """The values of some terms and fields, and the layers' state after computing them."""
+
+    terms: dict[str, Array]
+    fields: dict[str, Tree]
+    state: Collection
+
+
+LossFunction = Callable[[Collection], tuple[Array, Evaluation]]
+
+
+class Fields:
+    """A batch, and what can be derived from it. A field is computed when it is first read.
+
+    Names that begin with an underscore are not offered to users.
+    """
+
+    def __init__(self, context: Context, derivations: Derivations, mode: Mode | None) -> None:
+        """With `mode` None, networks create the variables that they lack."""
+        self.variables = context.variables
+        self._target_weights = context.target_weights
+        self._values = dict(context.batch)
+        self._derivations = derivations
+        self._key = context.key
+        self._mode = mode
+        self._results: dict[tl.Network, Result] = {}
+
+    def __getitem__(self, name: str) -> Tree:
+        if name not in self._values:
+            if name not in self._derivations:
+                known = self._public_names
+                raise UsageError(
+                    f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
+                    f"update are: {', '.join(known)}."
+                )
+            self._values[name] = self._derivations[name](self)
+        return self._values[name]
+
+    def public(self) -> dict[str, Tree]:
+        """Returns all that a term can read. A field that this model cannot give is left out."""
+        found = {}
+        for name in self._public_names:
+            with contextlib.suppress(UsageError):
+                found[name] = self[name]
+        return found
+
+    @property
+    def _public_names(self) -> list[str]:
+        return sorted(name for name in {*self._values, *self._derivations} if name[0] != "_")
+
+    def key_for(self, purpose: str) -> Array:
+        """Returns this batch's key for one purpose."""
+        return derive_key(self._key, purpose)
+
+    def on(self, name: str) -> "Fields":
+        """Returns the batch that is in the field `name`, with the same weights."""
+        context = Context(self.variables, self[name], self.key_for(name), self._target_weights)
+        return Fields(context, {}, self._mode)
+
+    def result_of(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network on the observations, once: `more` inputs must always be the same."""
+        if network not in self._results:
+            self._results[network] = self.call(network, from_stack((self["observations"], *more)))
+        return self._results[network]
+
+    def frozen(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network as in evaluation. A gradient reaches `more` inputs, but no weight."""
+        return self._with_weights(jax.lax.stop_gradient(self.variables.weights), network, more)
+
+    def target(self, network: tl.Network, *more: Array) -> Result:
+        """The same, with the weights of its target network."""
+        return self._with_weights(self._target_weights, network, more)
+
+    def call(self, network: tl.Network, inputs: Any) -> Result:
+        """Runs a network from the memory at the batch's first step, and keeps its new state."""
+        variables, steps = self._context()
+        if self._mode is None:
+            result = network.init(variables, inputs, self._key, steps)
+        else:
+            result = network.apply(variables, inputs, self._key, self._mode, steps)
+        self.variables = result.variables._replace(memory={})
+        return result
+
+    def _with_weights(self, weights: Tree, network: tl.Network, more: tuple[Array, ...]) -> Result:
+        variables, steps = self._context()
+        inputs = from_stack((self["observations"], *more))
+        return network.apply(variables._replace(weights=weights), inputs, steps=steps)
+
+    def _context(self) -> tuple[tl.Variables, tl.Steps]:
+        memory = jax.tree.map(lambda x: x[:, 0], self["_memory"])
+        return self.variables._replace(memory=memory), tl.Steps(self["mask"] != 0, self["starts"])
+
+
+@dataclasses.dataclass(frozen=True)
+class Term:
+    """A loss or metric: a layer, and how it gets its stack from the fields."""
+
+    label: str
+    """What an error calls it."""
+    network: tl.Network
+    read: Callable[[Fields], tuple[Tree, ...]]
+    names: Sequence[str] = ()
+    """Of the items of that stack."""
+    is_extra: bool = False
+    """Whether it is a loss that the user added, which must depend on its update's weights."""
+    weight: Schedule | None = None
+    """Its factor in the sum of the losses, by the interactions so far."""
+
+    def weighted(self, value: Array, context: Context) -> Array:
+        """Returns what a value of this term adds to the loss."""
+        return value if self.weight is None else self.weight(context.n_interactions) * value
+
+    def __call__(self, fields: Fields) -> Array:
+        """Returns the layer's output if that is a scalar, and otherwise its masked mean."""
+        try:
+            layer, stack = self.network.layer, self.read(fields)
+            if layer.n_in > len(stack) or layer.n_out != 1:
+                raise UsageError(
+                    f"it must take at most {len(stack)} inputs and give 1 output, but takes "
+                    f"{layer.n_in} and gives {layer.n_out}."
+                )
+            output = fields.call(self.network, from_stack(stack[: layer.n_in])).outputs
+            return _to_scalar(output, fields["mask"])
+        except UsageError as error:
+            error.args = (f"In {self.label}: {error}",)
+            raise
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """What one update minimises and measures. Each term's name is its tag under `metrics/`."""
+
+    losses: Mapping[str, Term]
+    metrics: Mapping[str, Term]
+    derivations: Derivations
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        """The losses, then the metrics."""
+        return {**self.losses, **self.metrics}
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all that can be evaluated."""
+        return list(self.terms)
+
+    @property
+    def all_losses(self) -> Mapping[str, Term]:
+        """The losses, and any that are minimised on the way to them."""
+        return self.losses
+
+    @property
+    def checked_values(self) -> dict[str, str]:
+        """The names of the terms that must be finite, causes first, with what errors call them."""
+        return {name: f"The value of {term.label}" for name, term in self.losses.items()}
+
+    @property
+    def paths(self) -> frozenset[str]:
+        """The paths of the losses' layers, whose weights are trained too."""
+        return paths_of(term.network for term in self.all_losses.values())
+
+    def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
+        """Returns the variables with the terms' own, after checking every term."""
+        fields = Fields(context, self.derivations, mode=None)
+        for term in self.terms.values():
+            term(fields)
+        context = context._replace(variables=fields.variables)
+        for name, term in self.losses.items():
+            loss = self.loss_function(context, losses=[name])
+            if term.is_extra and not _has_gradient(loss, context.weights_at(trained)):
+                raise UsageError(
+                    f"{term.label} has no gradient with respect to the weights of the {update} "
+                    "update, so it would train nothing. Let it read a field that carries "
+                    "gradient there, or move it to extra_metrics."
+                )
+        return context.variables
+
+    def fields(self, context: Context) -> Fields:
+        """Returns those that the terms would read when they are measured."""
+        return Fields(context, self.derivations, "eval")
+
+    def evaluate(
+        self, context: Context, mode: Mode, names: Iterable[str], watched: Iterable[str] = ()
+    ) -> Evaluation:
+        """Returns the values of the named terms, and of the `watched` fields."""
+        fields = Fields(context, self.derivations, mode)
+        terms = {name: self.terms[name](fields) for name in names}
+        return Evaluation(terms, {name: fields[name] for name in watched}, fields.variables.state)
+
+    def loss_function(
+        self,
+        context: Context,
+        metrics: Iterable[str] = (),
+        watched: Iterable[str] = (),
+        losses: Iterable[str] | None = None,
+    ) -> LossFunction:
+        """Returns the sum of the losses, or of those named, as a function of some weights."""
+        summed = list(self.losses if losses is None else losses)
+
+        def loss(weights: Collection) -> tuple[Array, Evaluation]:
+            result = self.evaluate(context.using(weights), "train", [*summed, *metrics], watched)
+            parts = (self.losses[name].weighted(result.terms[name], context) for name in summed)
+            return functools.reduce(jnp.add, parts), result
+
+        return loss
+
+
+def gradient_label(terms: Iterable[Term]) -> str:
+    """Returns what an error calls the gradient of these losses."""
+    return f"The gradient of {' plus '.join(term.label for term in terms)}"
+
+
+def _to_scalar(output: Any, mask: Array) -> Array:
+    shape = jnp.shape(output) if jnp.isscalar(output) or hasattr(output, "shape") else None
+    if shape == ():
+        return jnp.asarray(output, float)
+    if shape in (mask.shape, (*mask.shape, 1)):
+        return tl.masked_mean(output, mask)
+    raise UsageError(
+        f"it must return a scalar, or one value for each step, {list(mask.shape)}, but returns "
+        f"{shapes.describe(output)}. Sum or average over any further axes."
+    )
+
+
+def _has_gradient(loss: LossFunction, weights: Collection) -> bool:
+    """Whether a cotangent reaches the weights. That is structure, so a factor of 0 passes."""
+
+    def pull_back(cotangent: Array, weights: Collection) -> Any:
+        return jax.vjp(loss, weights, has_aux=True)[1](cotangent)
+
+    program = jax.make_jaxpr(pull_back)(jnp.ones(()), weights).jaxpr
+    reached = {id(program.invars[0])}
+    for equation in program.eqns:
+        if reached.intersection(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    return not reached.isdisjoint(map(id, program.outvars))

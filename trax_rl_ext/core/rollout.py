@@ -1,0 +1,139 @@
+"""Collects an epoch's experience from environments written in JAX."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes, spaces
+from trax_rl_ext.core.acting import Actor
+from trax_rl_ext.envs import JaxEnv
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.spaces import fitting
+from trax_rl_ext.trajectory import Trajectory
+
+
+class EpochShape(NamedTuple):
+    """An epoch collects `n_steps` steps from each of `n_envs` environments."""
+
+    n_envs: int
+    n_steps: int
+    whole_episodes: bool
+    """Whether each environment plays one new episode, and the rest of its row is padding."""
+
+
+class Episodes(NamedTuple):
+    """One episode under way in each environment. Every array is [B, ...]."""
+
+    states: Tree
+    observations: Tree
+    n_steps: Array
+    memory: Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    """Runs copies of `env` side by side, with their time limit and resets."""
+
+    env: JaxEnv
+    max_steps: int | None
+    actor: Actor
+    shape: EpochShape
+
+    def start(self, variables: tl.Variables, key: Array) -> Episodes:
+        """Returns new episodes."""
+        states, observations, _ = jax.vmap(self.reset)(jax.random.split(key, self.shape.n_envs))
+        n_steps = jnp.zeros(self.shape.n_envs, jnp.int32)
+        memory = self.actor.blank_memory(variables, observations)
+        return Episodes(states, observations, n_steps, memory)
+
+    def collect(
+        self,
+        variables: tl.Variables,
+        episodes: Episodes,
+        key: Array,
+        is_random: Array | None = None,
+    ) -> tuple[Episodes, Trajectory]:
+        """Returns the episodes to go on with, and the steps taken."""
+        n_envs, n_steps, whole_episodes = self.shape
+        noise_key, reset_key, step_key, start_key = jax.random.split(key, 4)
+        if whole_episodes:
+            episodes = self.start(variables, start_key)
+
+        def step(now: Episodes, inputs: tuple[Array, Tree, Array]) -> tuple[Episodes, Trajectory]:
+            noise, (*fresh, misfits_of_reset), keys = inputs
+            starts = now.n_steps == 0
+            decision = self.actor.act(
+                variables, now.memory, now.observations, starts, noise, is_random
+            )
+            states, observations, rewards, terminated, misfits = jax.vmap(self.step)(
+                now.states, decision.actions, keys
+            )
+            count = now.n_steps + 1
+            truncated = count >= self.max_steps if self.max_steps else jnp.zeros(n_envs, bool)
+            following = shapes.select(
+                terminated | truncated,
+                (*fresh, jnp.zeros_like(count)),
+                (states, observations, count),
+            )
+            return Episodes._make((*following, decision.memory)), Trajectory(
+                observations=now.observations,
+                actions=decision.points,
+                rewards=rewards,
+                terminated=terminated,
+                truncated=truncated,
+                next_observations=observations,
+                mask=starts,  # Set below.
+                starts=starts,
+                dist_inputs=decision.dist_inputs,
+                memory=now.memory,
+                misfits=_either(misfits, misfits_of_reset),
+            )
+
+        # Random numbers drawn in bulk cost a fraction of those drawn step by step.
+        noise = self.actor.distribution.noise(noise_key, (n_steps, n_envs))
+        fresh = jax.vmap(jax.vmap(self.reset))(jax.random.split(reset_key, (n_steps, n_envs)))
+        keys = jax.random.split(step_key, (n_steps, n_envs))
+        episodes, by_time = jax.lax.scan(step, episodes, (noise, fresh, keys))
+        rows: Trajectory = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
+        mask = rows.starts.cumsum(axis=1) == 1 if whole_episodes else jnp.ones_like(rows.starts)
+        return episodes, rows._replace(mask=mask)
+
+    def reset(self, key: Array) -> tuple[Tree, Tree, Tree]:
+        """Returns one environment's (state, observation as it is stored, misfits or None)."""
+        state, observation = self.env.reset(key)
+        return state, self._stored(observation), self._misfits(observation, False)
+
+    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Tree, Array, Array, Tree]:
+        """Returns its (state, observation, reward, terminated, misfits or None)."""
+        element = spaces.traced_action(self.env.action_space, action)
+        state, observation, reward, terminated = self.env.step(state, element, key)
+        results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
+        return state, *results, self._misfits(observation, terminated)
+
+    def _misfits(self, observation: Tree, terminated: Any) -> Tree:
+        """Flags each array of the observation, then `terminated`, unless dtypes rule all out."""
+        space, is_final = self.env.observation_space, jnp.bool_(terminated)
+        parts = map(jnp.asarray, spaces.observation_leaves(space, observation))
+        pairs = [
+            (fitting.changed_by_storing(leaf, x), fitting.lost_by_encoding(leaf, x))
+            for leaf, x in zip(spaces.leaves(space), parts, strict=True)
+        ]
+        is_flag = jnp.result_type(terminated) == jnp.bool_
+        if is_flag and all(x is False for pair in pairs for x in pair):
+            return None
+        flags = [jnp.any(changed) | (jnp.any(lost) & ~is_final) for changed, lost in pairs]
+        return jnp.stack([*flags, is_final != terminated])
+
+    def _stored(self, observation: Tree) -> Tree:
+        space = self.env.observation_space
+        signatures, layout = jax.tree.flatten(spaces.observation_signature(space))
+        parts = zip(spaces.observation_leaves(space, observation), signatures, strict=True)
+        return jax.tree.unflatten(layout, [jnp.asarray(part, like.dtype) for part, like in parts])
+
+
+def _either(*flags: Array | None) -> Tree:
+    given = [x for x in flags if x is not None]
+    return jnp.stack(given).any(axis=0) if given else ()

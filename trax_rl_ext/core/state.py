@@ -1,0 +1,73 @@
+"""`TrainState`: everything that training changes, as one tree of arrays."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trax_rl_ext.core.non_finite import NonFinite
+from trax_rl_ext.core.returns import ReturnTracker
+from trax_rl_ext.layers import Variables
+from trax_rl_ext.shapes import Array, Tree
+
+_BASE = 2**24
+
+Totals = dict[str, Array]
+"""For each tag, [sum, count] of the values since the last report."""
+
+
+class TrainState(NamedTuple):
+    """The state between two epochs."""
+
+    key: Array
+    """The run's root key. It never changes: see `key_for`."""
+    epoch: Array
+    interactions: Array
+    """How many were collected, as two digits, since one would overflow."""
+    variables: Variables
+    target_weights: dict[str, Tree]
+    slots: dict[str, Tree]
+    """Optimiser state, by the name of the group of weights that it serves."""
+    n_steps: dict[str, Array]
+    """Optimiser steps so far, by update."""
+    buffer: Tree
+    returns: ReturnTracker
+    totals: Totals
+    non_finite: NonFinite
+    envs: Tree = ()
+    """The episodes under way in compiled environments, or the statistics of `NormalizeReward`."""
+    initializations: Tree = ()
+    """Those of a meta-learner that has several."""
+    hyperparams: Mapping[str, Array] = {}
+    """The settings in which the runs of a population differ, by their keys in gin."""
+
+    @property
+    def n_interactions(self) -> Array:
+        """As a float, for schedules."""
+        return self.interactions[0] * float(_BASE) + self.interactions[1]
+
+    def counting(self, n_more: Array | int) -> "TrainState":
+        """Returns the state with that many more interactions."""
+        carry, low = jnp.divmod(self.interactions[1] + n_more, _BASE)
+        return self._replace(interactions=jnp.stack([self.interactions[0] + carry, low]))
+
+    def key_for(self, purpose: str) -> Array:
+        """Returns this epoch's key for one purpose, which no other use of randomness can shift."""
+        return derive_key(jax.random.fold_in(self.key, self.epoch), purpose)
+
+
+def derive_key(key: Array, purpose: str) -> Array:
+    """Returns a key that is independent of those for other purposes."""
+    return jax.random.fold_in(key, np.uint32(zlib.crc32(purpose.encode())))
+
+
+def tally(totals: Totals, values: Mapping[str, Any], counts: Any = True) -> Totals:
+    """Adds to each tag's total those of its values where `counts` is true."""
+
+    def add(total: Array, value: Any) -> Array:
+        return total + jnp.array([jnp.where(counts, value, 0).sum(), jnp.sum(counts)], total.dtype)
+
+    return totals | {tag: add(totals[tag], value) for tag, value in values.items()}
