@@ -138,7 +138,7 @@ class Tape(Replay):
         spans = n_steps + ~has_ended
         offsets = jnp.cumsum(spans) - spans
         times = jnp.arange(len(spans) + 1)
-        starts = jnp.zeros(len(times), bool).at[offsets].set(True, mode="drop")
+        starts = jnp.zeros(len(times), bool).at[offsets].set(True, mode="drop", unique_indices=True)
         numbers = jnp.cumsum(starts) - 1
         ages = times - offsets[numbers]
         places = pieces.firsts[numbers] + ages

@@ -129,4 +129,6 @@ def _as_slots(steps: Trajectory, ranks: Array) -> Slots:
 def _write(column: Array, places: Array, values: Array, is_wanted: Array) -> Array:
     beyond = column.shape[1]
     rows = jnp.arange(len(column))[:, None]
-    return column.at[rows, jnp.where(is_wanted, places, beyond)].set(values, mode="drop")
+    # Unless a GPU knows that no slot is written twice, it writes them one at a time.
+    wanted = column.at[rows, jnp.where(is_wanted, places, beyond)]
+    return wanted.set(values, mode="drop", unique_indices=True)
