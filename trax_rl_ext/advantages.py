@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from trax_rl_ext.checks import Count, Fraction, Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers import scan_episodes
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, small_steps_per_turn
 
 __all__ = [
     "close_episodes",
@@ -55,7 +55,8 @@ def discounted_returns(rewards: Array, gammas: Array) -> Array:
 
     rewards = jnp.moveaxis(jnp.asarray(rewards, float), -1, 0)
     inputs = (rewards, jnp.moveaxis(jnp.asarray(gammas, float), -1, 0))
-    _, returns = jax.lax.scan(step, jnp.zeros_like(rewards[0]), inputs, reverse=True)
+    last, unroll = jnp.zeros_like(rewards[0]), small_steps_per_turn()
+    _, returns = jax.lax.scan(step, last, inputs, reverse=True, unroll=unroll)
     return jnp.moveaxis(returns, 0, -1)
 
 

@@ -118,6 +118,11 @@ def when(flag: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     return jax.lax.fori_loop(0, flag.astype(int), lambda _, tree: change(tree), tree)
 
 
+def small_steps_per_turn() -> int:
+    """Returns the `unroll` for a scan of a few operations, whose turns cost a GPU the most."""
+    return 16 if jax.default_backend() == "gpu" else 1
+
+
 def is_key(array: Any) -> bool:
     """Whether this is an array from `jax.random.key`, or its signature."""
     return not isinstance(getattr(array, "dtype", None), np.dtype | None)

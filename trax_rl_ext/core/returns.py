@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, small_steps_per_turn
 from trax_rl_ext.trajectory import Trajectory
 
 _LEAST_SCALE = 1e-4
@@ -44,7 +44,8 @@ class ReturnTracker(NamedTuple):
             return sums, sums
 
         increments = jnp.stack([new.logged_rewards, new.mask, new.rewards], axis=-1)
-        last, sums = jax.lax.scan(step, self.sums, (increments.swapaxes(0, 1), new.starts.T))
+        by_time = increments.swapaxes(0, 1), new.starts.T
+        last, sums = jax.lax.scan(step, self.sums, by_time, unroll=small_steps_per_turn())
         returns, lengths, discounted = sums.T
         n_steps = self.n_steps + new.mask.sum()
         change = tl.masked_mean(discounted**2, new.mask) - self.mean_square
