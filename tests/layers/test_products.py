@@ -1,4 +1,4 @@
-"""The products whose gradients are written out for a CPU."""
+"""The products that are written out for a CPU or a GPU."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,12 @@ import pytest
 from trax_rl_ext.layers.products import convolve, matmul
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def _for_each_device(request, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: request.param)
+
+
+@pytest.mark.usefixtures("_for_each_device")
 @pytest.mark.parametrize(
     ("n_rows", "shape"),
     [(1, (3, 2)), (5, (0, 3)), (5, (1, 3)), (5, (4, 6)), (5, (7, 2)), (5, (7, 6)), (5, (256, 257))],
@@ -24,6 +30,7 @@ def test_every_form_of_the_product_and_its_gradients_equals_numpys(n_rows, shape
         np.testing.assert_allclose(ours, plain, atol=1e-4)
 
 
+@pytest.mark.usefixtures("_for_each_device")
 @pytest.mark.parametrize("shape", [(3, 1), (3, 2), (3, 3), (3, 4)])
 def test_derivatives_of_every_mode_and_order_are_those_of_the_plain_product(shape):
     random = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Products and convolutions: in a lower precision, and as a CPU differentiates them fastest."""
+"""Products and convolutions: in a lower precision, and in the forms that suit each device."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -26,8 +26,21 @@ def in_bfloat16(product: Product) -> Product:
 def matmul(rows: Array, kernel: Array) -> Array:
     """Returns rows @ kernel."""
     dtype = jnp.result_type(rows, kernel)
-    product = _cpu_matmul if jax.default_backend() == "cpu" else jnp.dot
+    products: dict[str, Product] = {"cpu": _cpu_matmul, "gpu": _gpu_matmul}
+    product = products.get(jax.default_backend(), jnp.dot)
     return product(rows.astype(dtype), kernel.astype(dtype))
+
+
+@jax.jit
+def _gpu_matmul(rows: Array, kernel: Array) -> Array:
+    """Writes narrow products out, so that they and their gradients fuse with their neighbours."""
+    n_inputs, n_outputs = kernel.shape
+    if len(rows) != 1 and kernel.dtype == jnp.float32:
+        if 0 < n_outputs <= 2:
+            return jnp.stack([(rows * column[None]).sum(axis=1) for column in kernel.T], axis=1)
+        if 0 < n_inputs <= _FEW_INPUTS:
+            return _sum_of_outer_products(rows, kernel)
+    return jnp.dot(rows, kernel)
 
 
 @jax.custom_jvp
@@ -40,8 +53,12 @@ def _cpu_matmul(rows: Array, kernel: Array) -> Array:
         if n_outputs == 2:
             return jnp.stack([jnp.dot(rows, column) for column in kernel.T], axis=1)
         if 0 < n_inputs <= _FEW_INPUTS:  # These fuse with the bias and the activation.
-            return functools.reduce(jnp.add, map(jnp.outer, rows.T, kernel))
+            return _sum_of_outer_products(rows, kernel)
     return jnp.dot(rows, kernel)
+
+
+def _sum_of_outer_products(rows: Array, kernel: Array) -> Array:
+    return functools.reduce(jnp.add, map(jnp.outer, rows.T, kernel))
 
 
 def _along_kernel(change: Array, outputs: Array, rows: Array, kernel: Array) -> Array:

@@ -18,8 +18,8 @@ MOST_STEPS = 2**31 - 1
 _CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup", x) for x in ("memory.max", "memory/memory.limit_in_bytes")
 ]
-_PRODUCTS = ("dot_general", "conv_general_dilated", "_cpu_matmul")
-"""Primitives, and the jitted function that may compute a product without them."""
+_PRODUCTS = ("dot_general", "conv_general_dilated", "_cpu_matmul", "_gpu_matmul")
+"""Primitives, and the jitted functions that may compute a product without them."""
 
 
 class Need(NamedTuple):
