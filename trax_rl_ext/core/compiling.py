@@ -1,10 +1,13 @@
 """How the core's programs are compiled. XLA's options are chosen for each program and device."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+
+from trax_rl_ext import shapes
 
 Options = dict[str, Any]
 
@@ -13,6 +16,27 @@ _LARGEST_SMALL_OPERAND = 2**18
 _LARGEST_SMALL_RESULT = 2**22
 """Elements. Unoptimised code makes that many in less time than optimising it would take."""
 _PRODUCTS = ("dot_general", "conv_general_dilated")
+_MOST_UNROLLED_EQUATIONS = 1200
+"""A step of CartPole with a small network has 150, and one of Acrobot 360."""
+
+_GPU_ALWAYS: Options = {
+    # Scatters, convolutions and the choice of kernels would otherwise differ from run to run.
+    "xla_gpu_deterministic_ops": True,
+    # cuBLAS needs no compiling, and is faster than Triton's kernels unless those are tuned.
+    "xla_gpu_enable_triton_gemm": False,
+}
+_GPU_LOOPS: Options = {
+    # These turn a loop's slices into copies whose addresses the host must change in every turn.
+    "xla_gpu_enable_dynamic_slice_fusion": False,
+    "xla_disable_hlo_passes": "dynamic-slice-annotator,dynamic-slice-copy-fusion-async-wrapper",
+}
+_GPU_GRAPH: Options = {
+    # A small kernel takes less time than its launch, so a whole program becomes one CUDA graph.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
+    # Kernels that need nothing of each other then run side by side.
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+}
 
 
 class Program:
@@ -48,9 +72,27 @@ def jit_in_place(function: Callable[..., Any]) -> Program:
     return Program(function, donated=() if jax.debug_nans.value else (0,))
 
 
-def jit_repeatably(function: Callable[..., Any]) -> Any:
-    """Compiles a function that needs no options but those which make a GPU deterministic."""
-    return jax.jit(function, compiler_options=_where_allowed({}) or None)
+def jit_repeatably(function: Callable[..., Any], static_argnums: int | None = None) -> Any:
+    """Compiles a function that needs no options but a GPU's, which make it deterministic."""
+    options = _for_device(cpu={}, gpu=_for_many_calls_of_a_gpu()) or None
+    return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+
+
+def jit_stage(function: Callable[..., Any], static_argnums: int) -> Callable[..., Any]:
+    """Like `jit_repeatably`, for a function that is also a part of larger programs.
+
+    JAX takes options only for a whole program, so those of the larger one then hold.
+    """
+    inner = jax.jit(function, static_argnums=static_argnums)
+    # Not yet, since choosing the options starts the device, which an import must not.
+    whole = functools.cache(lambda: jit_repeatably(function, static_argnums))
+
+    @functools.wraps(function)
+    def stage(*arguments: Any) -> Any:
+        is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(arguments))
+        return (inner if is_traced else whole())(*arguments)
+
+    return stage
 
 
 def options_for_many_calls(traced: jax.stages.Traced) -> Options:
@@ -60,36 +102,60 @@ def options_for_many_calls(traced: jax.stages.Traced) -> Options:
     if max(_sizes_in_products(traced.jaxpr), default=0) <= _LARGEST_SMALL_OPERAND:
         # Small arrays are not worth dividing among threads, nor summing in several stages.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner,tree_reduction_rewriter"
-    return _where_allowed(options)
+    return _for_device(cpu=options, gpu=_for_many_calls_of_a_gpu())
 
 
 def options_for_one_call(traced: jax.stages.Traced) -> Options:
     """Returns those under which compiling and one call end soonest, for an initialisation."""
-    if sum(result.size for result in traced.jaxpr.out_avals) > _LARGEST_SMALL_RESULT:
-        return _where_allowed({"xla_backend_optimization_level": 1})
-    options: Options = {"xla_backend_optimization_level": 0}
-    if jax.__version_info__ < (0, 11):  # Later ones may lack the older, quicker emitters.
+    is_small = sum(result.size for result in traced.jaxpr.out_avals) <= _LARGEST_SMALL_RESULT
+    options: Options = {"xla_backend_optimization_level": 0 if is_small else 1}
+    if is_small and jax.__version_info__ < (0, 11):  # Later ones may lack these quicker emitters.
         options["xla_cpu_use_fusion_emitters"] = False
-    return _where_allowed(options)
+    return _for_device(cpu=options, gpu=_GPU_ALWAYS)
 
 
-def _where_allowed(options: Options) -> Options:
-    """Returns a CPU's options, or the device's own, but none that the user has chosen otherwise."""
-    if jax.default_backend() == "gpu":
-        # A GPU's scatters and convolutions would otherwise differ between two runs of one seed.
-        options = {"xla_gpu_deterministic_ops": True}
-    elif jax.default_backend() != "cpu" or jax.config.values["jax_disable_most_optimizations"]:
-        return {}
+def scan_unrolled(step: Callable[[Any, Any], Any], carry: Any, inputs: Any) -> tuple[Any, Any]:
+    """Is `lax.scan`, but a GPU takes several small steps in each turn of the loop.
+
+    A turn costs it as much as a small step. A large one is not worth compiling several times.
+    """
+    if jax.default_backend() != "gpu":
+        return jax.lax.scan(step, carry, inputs)
+    jitted = jax.jit(step)  # So that the loop finds this trace.
+    traced = jitted.trace(carry, shapes.index(inputs, 0))
+    n_fitting = _MOST_UNROLLED_EQUATIONS // sum(1 for _ in _equations(traced.jaxpr))
+    unroll = max(n for n in (1, 2, 4) if n <= max(n_fitting, 1))
+    return jax.lax.scan(jitted, carry, inputs, unroll=unroll)
+
+
+def _for_many_calls_of_a_gpu() -> Options:
+    """XLA's own way of launching stays wherever the whole graph has not been tested."""
+    is_alone = jax.device_count() == 1 or isinstance(jax.default_device.value, jax.Device)
+    is_tested = is_alone and jax.__version_info__ >= (0, 11)
+    return _GPU_ALWAYS | _GPU_LOOPS | (_GPU_GRAPH if is_tested else {})
+
+
+def _for_device(cpu: Options, gpu: Options) -> Options:
+    """Returns the default device's options, but none that the user has chosen otherwise."""
+    if jax.config.values["jax_disable_most_optimizations"]:
+        cpu = {}
+    options = {"cpu": cpu, "gpu": gpu}.get(jax.default_backend(), {})
     flags = os.getenv("XLA_FLAGS", "")
     return {name: value for name, value in options.items() if name not in flags}
 
 
 def _sizes_in_products(jaxpr: Any) -> Iterator[int]:
     """Yields those of the operands and results, which show how large the networks' batches are."""
-    for equation in jaxpr.eqns:
+    for equation in _equations(jaxpr):
         if equation.primitive.name in _PRODUCTS:
             yield from (array.aval.size for array in (*equation.invars, *equation.outvars))
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    """Yields those of its loops, branches and calls too."""
+    for equation in jaxpr.eqns:
+        yield equation
         for parameter in equation.params.values():
             for part in parameter if isinstance(parameter, tuple) else [parameter]:
                 if hasattr(part, "eqns"):
-                    yield from _sizes_in_products(part)
+                    yield from _equations(part)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.core.acting import Actor
+from trax_rl_ext.core.compiling import scan_unrolled
 from trax_rl_ext.envs import JaxEnv
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import fitting
@@ -96,7 +97,7 @@ class Rollout:
         noise = self.actor.distribution.noise(noise_key, (n_steps, n_envs))
         fresh = jax.vmap(jax.vmap(self.reset))(jax.random.split(reset_key, (n_steps, n_envs)))
         keys = jax.random.split(step_key, (n_steps, n_envs))
-        episodes, by_time = jax.lax.scan(step, episodes, (noise, fresh, keys))
+        episodes, by_time = scan_unrolled(step, episodes, (noise, fresh, keys))
         rows: Trajectory = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
         mask = rows.starts.cumsum(axis=1) == 1 if whole_episodes else jnp.ones_like(rows.starts)
         return episodes, rows._replace(mask=mask)

@@ -12,6 +12,7 @@ import optax
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
 from trax_rl_ext.core.acting import Actor
+from trax_rl_ext.core.compiling import jit_stage
 from trax_rl_ext.core.natural_gradient import NaturalGradient
 from trax_rl_ext.core.objective import Batch, Context, Objective
 from trax_rl_ext.core.state import derive_key
@@ -111,7 +112,7 @@ class Adaptation:
             variables = step.init(Context(variables, batch, key))
         return variables
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(jit_stage, static_argnums=0)
     def adapt_each(
         self, variables: tl.Variables, episodes: Trajectory, key: Array, index: Array | int
     ) -> tl.Variables:

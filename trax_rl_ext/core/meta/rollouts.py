@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.core.acting import Actor, Decision
+from trax_rl_ext.core.compiling import jit_stage
 from trax_rl_ext.core.host import HostRollout
 from trax_rl_ext.core.host_envs import HostEnvs
 from trax_rl_ext.core.rollout import EpochShape, Rollout
@@ -36,7 +37,7 @@ class TaskRollouts:
         self._host_actor = _PerTask(actor.network, actor.distribution, one=actor)
         self._n_episodes = n_episodes
         self._horizon = horizon
-        self._play_compiled = jax.jit(self._play_traced, static_argnums=0)
+        self._play_compiled = jit_stage(self._play_traced, static_argnums=0)
 
     @contextlib.contextmanager
     def on(self, task: RLTask, task_keys: ArrayLike) -> Iterator[Play]:
