@@ -1,6 +1,7 @@
 """Plays the greedy episodes of `evaluate` on the device, for a task that is written in JAX."""
 
 import functools
+import threading
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +32,7 @@ class CompiledEvaluation:
         shape = EpochShape(n_episodes, task.max_steps or evaluation.MAX_EPISODE_STEPS, True)
         self._task = task
         self._rollout = Rollout(env, task.max_steps, actor, shape)
+        self._lock = threading.Lock()  # Any thread may ask for starts, and all reset one original.
 
     def starts(self, seed: int) -> Starts:
         """Returns the beginnings that `evaluate` has with this seed."""
@@ -41,9 +43,9 @@ class CompiledEvaluation:
         if (original := self._original) is None:
             drawn = [np.random.default_rng(x).integers(2**32, dtype=np.uint32) for x in seeds]
             return Starts(np.array(drawn), ())
-        observations, states = zip(
-            *((original.reset(seed=x)[0], original.state) for x in seeds), strict=True
-        )
+        with self._lock:
+            resets = [(original.reset(seed=x)[0], original.state) for x in seeds]
+        observations, states = zip(*resets, strict=True)
         both = np.array(states, np.float32), np.array(observations)
         return Starts(np.array(seeds, np.uint32), both)
 

@@ -46,6 +46,13 @@ class SeparatePrograms:
             traced = jax.jit(self.evaluation.play).trace(*example)
         return threads.compile_meanwhile(traced, options_for_many_calls)
 
+    @functools.cached_property
+    def reporting(self) -> Callable[[], Any]:
+        """Compiles what a report runs on an accelerator, which would otherwise stand idle."""
+        state = self.home.placed(self.driver.signature._replace(envs=(), buffer=()))
+        lowered = _survey_on_device.lower(state), cleared.lower(state.totals, np.True_)
+        return threads.meanwhile(lambda: [program.compile() for program in lowered])
+
 
 class SeparateRuns:
     """A `Population`. A run's state is made when it is first needed."""
@@ -70,6 +77,8 @@ class SeparateRuns:
         if evaluates and self.can_evaluate:
             self._programs.play  # noqa: B018
         if not (self.states or jax.config.values["jax_disable_jit"]):
+            if not self.placement.is_cpu:
+                self._programs.reporting  # noqa: B018
             self.driver.compile()
         for index in [index for index, start in enumerate(self._starts) if start.adjust]:
             self.state(index)  # What cannot start is refused before its logs begin.

@@ -48,10 +48,9 @@ class StackPrograms:
         self.signature: TrainState = self.rows_like(driver.signature)
         each = self._for_each_run
         arguments = self.rows_like((np.uint32(0), driver.signature.hyperparams))
-        with jax.disable_jit(False):
-            traced = each(driver.init).trace(*arguments)
-        self.init = threads.compile_meanwhile(traced, options_for_one_call)
-        self.survey = each(functools.partial(Survey.of, xp=jnp))
+        self.init = self._compiled(driver.init, *arguments, options=options_for_one_call)
+        with_totals = self.signature._replace(envs=(), buffer=())
+        self.survey = self._compiled(functools.partial(Survey.of, xp=jnp), with_totals)
         if isinstance(driver, HostDriver):
             self.learn = jit_in_place(placement.on_each_device(jax.vmap(driver.learn)))
             self.orders, self.act = each(driver.orders), each(driver.learner.actor.act)
@@ -64,9 +63,7 @@ class StackPrograms:
         """The compiled `Evaluation.play`."""
         assert self.evaluation is not None
         example = weights_only(self.signature), self.rows_like(self.evaluation.starts(0))
-        with jax.disable_jit(False):
-            traced = self._for_each_run(self.evaluation.play).trace(*example)
-        return threads.compile_meanwhile(traced, options_for_many_calls)
+        return self._compiled(self.evaluation.play, *example)
 
     def rows_like(self, one: Tree) -> Tree:
         """Returns the signature of a stack of such trees."""
@@ -91,6 +88,13 @@ class StackPrograms:
             return None
         new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
         return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new)
+
+    def _compiled(
+        self, function: Callable[..., Any], *example: Tree, options: Any = options_for_many_calls
+    ) -> Callable[..., Any]:
+        with jax.disable_jit(False):
+            traced = jax.jit(self.placement.on_each_device(jax.vmap(function))).trace(*example)
+        return threads.compile_meanwhile(traced, options)
 
     def _for_each_run(self, function: Callable[..., Any]) -> Any:
         return jit_repeatably(self.placement.on_each_device(jax.vmap(function)))
@@ -125,6 +129,8 @@ class Stack:
         if evaluates and self.can_evaluate:
             self._programs.play  # noqa: B018
         self.state  # noqa: B018  # What cannot start is refused before its logs begin.
+        if evaluates and self.can_evaluate:
+            self._evaluation_starts  # noqa: B018
 
     def advance(self, limits: Mapping[int, Limits]) -> dict[int, Counts | Exception]:
         errors: dict[int, Exception] = {}
@@ -152,7 +158,8 @@ class Stack:
     def evaluate(self, indices: Sequence[int]) -> list[Score]:
         evaluation = self._programs.evaluation
         assert evaluation is not None
-        played = self._programs.play(weights_only(self.state), self._evaluation_starts)
+        starts = self.placement.put_rows(self._evaluation_starts())
+        played = self._programs.play(weights_only(self.state), starts)
         return list(map(evaluation.score, _rows(jax.device_get(played), indices)))
 
     def is_intact(self, index: int) -> bool:
@@ -175,10 +182,12 @@ class Stack:
             self._lockstep.close()
 
     @functools.cached_property
-    def _evaluation_starts(self) -> Tree:
+    def _evaluation_starts(self) -> Callable[[], Tree]:
+        """For thousands of runs these take seconds, which the host has while the devices train."""
         assert self._programs.evaluation is not None
         of_seed = functools.cache(self._programs.evaluation.starts)
-        return self._put({index: of_seed(x.seed) for index, x in enumerate(self._starts)})
+        seeds, width = [start.seed for start in self._starts], self._programs.width
+        return threads.meanwhile(lambda: stacked(dict(enumerate(map(of_seed, seeds))), width))
 
     def _advance_on_host(
         self, driver: HostDriver, indices: list[int]

@@ -5,11 +5,13 @@ import functools
 import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
 from trax_rl_ext.core import compiling
+
+_T = TypeVar("_T")
 
 
 def compile_meanwhile(
@@ -30,9 +32,18 @@ def compile_meanwhile(
 
 def threaded_map() -> Callable[..., Any]:
     """Returns a `map` that uses all cores, unless that would change what it computes."""
+    return _pool().map if _others_compute_alike() else map
+
+
+def meanwhile(job: Callable[[], _T]) -> Callable[[], _T]:
+    """Begins a job on another thread, if that computes alike. Calling the result waits for it."""
+    return _pool().submit(job).result if _others_compute_alike() else functools.cache(job)
+
+
+def _others_compute_alike() -> bool:
     # What a `with` block of JAX's has set, such as debug_nans, holds in this thread alone.
     ours, theirs = jax.config.values, _pool().submit(lambda: jax.config.values).result()
-    return _pool().map if ours == theirs and not ours["jax_disable_jit"] else map
+    return bool(ours == theirs and not ours["jax_disable_jit"])
 
 
 @functools.cache
