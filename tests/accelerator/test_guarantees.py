@@ -4,6 +4,10 @@
 """
 
 import functools
+import os
+import signal
+import subprocess
+import sys
 
 import gin
 import jax
@@ -18,6 +22,7 @@ from tests.trainers import catalog
 from tests.trainers.catalog import have_same_weights, make_small, summary, train
 from trax_rl_ext import layers as tl
 from trax_rl_ext import workflows
+from trax_rl_ext.core import compiling
 from trax_rl_ext.errors import TrainingError, UsageError
 
 pytestmark = pytest.mark.accelerator
@@ -71,6 +76,35 @@ def test_a_run_repeats_and_resumes_bit_for_bit_however_often_it_reports(make, tm
     assert have_same_weights(train(make(output_dir=tmp_path), 4), unbroken)
 
 
+def train_until_killed(name, folder):
+    def kill_at_epoch_4(report):
+        if report["rl/n_epochs"] == 4:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    samples.take_a_gpus_paths(pytest.MonkeyPatch())
+    options = {"report_every": 1, "checkpoint_every_seconds": 0, "callback": kill_at_epoch_4}
+    train(MAKERS[name](output_dir=folder), 6, **options)
+
+
+@pytest.mark.parametrize("name", ["PPO with convolutions", "MAML"])
+def test_a_killed_process_that_compiled_its_own_programs_is_resumed_bit_for_bit(name, tmp_path):
+    code = f"import sys, {__name__} as tests; tests.train_until_killed(*sys.argv[1:])"
+    variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0"}
+    with subprocess.Popen([sys.executable, "-c", code, name, tmp_path], env=variables) as killed:
+        unbroken = train(MAKERS[name](), 6)
+    assert killed.returncode == -signal.SIGKILL
+    resumed = MAKERS[name](output_dir=tmp_path)
+    assert resumed.current_epoch == 3
+    assert have_same_weights(train(resumed, 3), unbroken)
+
+
+@pytest.mark.parametrize("cls", [PPO, SAC])
+def test_how_kernels_are_launched_changes_no_bit_of_a_long_run(cls, monkeypatch):
+    quick = train(make_small(cls), 300, report_every=10**6)
+    monkeypatch.setattr(compiling, "_GPU_GRAPH", {"xla_gpu_enable_command_buffer": ""})
+    assert have_same_weights(train(make_small(cls), 300, report_every=10**6), quick)
+
+
 @pytest.mark.parametrize(
     ("cls", "backend"), [(PPO, "jax"), (catalog.DQN, "jax"), (SAC, "jax"), (PPO, "gymnasium")]
 )
@@ -103,6 +137,31 @@ def test_a_run_that_diverges_is_named_and_leaves_its_neighbours_alone(tmp_path):
         workflows.train_seeds(tmp_path / "all", sweep=["Signs.pay = [1.0, 3e38]"])
     workflows.train_seeds(tmp_path / "alone")
     samples.assert_same_to_rounding(tmp_path / "all/Signs.pay=1.0", tmp_path / "alone")
+
+
+class BrokenAtStep3(samples.Signs):
+    def reset(self, key):
+        return jnp.zeros((), int), jnp.zeros(1)
+
+    def step(self, state, action, key):
+        return state + 1, jnp.zeros(1), jnp.where(state == 2, jnp.nan, 1.0), False
+
+
+def test_an_environments_nan_is_named_with_its_place():
+    with pytest.raises(TrainingError, match="rewards is not finite in environment 0, at step 3"):
+        train(make_small(PPO, rl.RLTask(BrokenAtStep3(), n_envs=4)), 3)
+
+
+def test_a_layer_can_call_the_host_from_compiled_code():
+    seen = []
+
+    def note(entropy):
+        jax.debug.callback(seen.append, entropy)
+        return entropy
+
+    train(make_small(PPO, extra_metrics={"policy/noted": tl.Fn("Note", note)}), 2)
+    assert seen
+    assert np.isfinite(seen).all()
 
 
 def test_what_cannot_fit_on_the_device_is_refused():
