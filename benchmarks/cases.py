@@ -59,7 +59,7 @@ SUITES = {
         "dqn_10x_buffer": Case("dqn_cartpole", bindings=("DQNTrainer.buffer_size = 500_000",)),
     },
     "gpu": {
-        "ppo": _AGENTS._replace(is_saved=False),
+        **_cold_and_warm("ppo", _AGENTS._replace(is_saved=False)),
         "ppo_2048_seeds": _AGENTS._replace(n_seeds=2048, is_saved=False),
         "ppo_2048_folders": _AGENTS._replace(n_seeds=2048, compared_with="ppo_2048_seeds"),
         "ppo_4096_envs": Case("ppo_cartpole_4096_envs"),

@@ -97,7 +97,7 @@ def measure_peer(case: Case, seed: int, scripts: Path, environments: Path | None
 def measure_round(
     cases: dict[str, Case], seed: int, options: argparse.Namespace
 ) -> dict[tuple[str, str], Figures]:
-    """Returns the figures by (case, who ran it)."""
+    """Returns the figures by (case, who ran it). It shows each at once, since a round is long."""
     figures: dict[tuple[str, str], Figures] = {}
     peers: dict[object, Figures] = {}
     with tempfile.TemporaryDirectory() as caches:
@@ -105,9 +105,11 @@ def measure_round(
             for who, checkout in {"Ours": _CHECKOUT, "Baseline": options.baseline}.items():
                 if checkout is not None:
                     figures[name, who] = measure_ours(case, seed, checkout, f"{caches}/{who}")
+                    print(name, who, figures[name, who], file=sys.stderr)
             if options.peers and case.peer:
                 if (work := case[:3]) not in peers:
                     peers[work] = measure_peer(case, seed, options.peers, options.peer_envs)
+                    print(name, case.peer, peers[work], file=sys.stderr)
                 figures[name, case.peer] = peers[work]
     return figures
 
