@@ -1,5 +1,6 @@
 """Signatures: the shape and dtype of arrays, without their values."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -108,6 +109,11 @@ def select(flags: Any, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(
         lambda a, b: jnp.where(along_leading_axes(flags, a), a, b), if_true, if_false
     )
+
+
+def n_bytes(tree: Tree) -> int:
+    """Returns the size of all arrays in a tree, or in its signature."""
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def when(flag: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:

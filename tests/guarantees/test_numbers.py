@@ -1,5 +1,6 @@
 """Numbers that are not finite, degenerate or huge."""
 
+import functools
 import sys
 
 import gin
@@ -215,6 +216,12 @@ def test_what_cannot_fit_in_memory_is_refused_with_its_size(cls, setting, size):
         make_small(cls, **{setting: size})
 
 
+@pytest.mark.parametrize("cls", [PPOTrainer, DQN, rl.trainers.AWRTrainer])
+def test_too_many_environments_are_refused_by_name(cls):
+    with pytest.raises(UsageError, match=r"(?i)lower (\w+ or )?RLTask.n_envs"):
+        cls(rl.RLTask("CartPole-v1", n_envs=10**12))
+
+
 def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypatch):
     monkeypatch.setattr(memory_estimate, "available", lambda n_devices: 10**9)
     image = gymnasium.spaces.Box(0, 255, (100, 100, 1), np.uint8)
@@ -222,9 +229,12 @@ def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypat
         UsageError, match=r"there are 1.0 GB. Lower buffer_size, which takes 10.0 GB"
     ):
         DQN(rl.RLTask(samples.Strict(image, samples.DOORS)), buffer_size=10**6)
-    # Each step has 4 inputs, and leaves 64 + 64 + 2 outputs.
-    with pytest.raises(UsageError, match=r"policy_batch_size, which takes 5.4 GB"):
-        PPOTrainer(rl.RLTask("CartPole-v1"), policy_batch_size=10**7)
+    # Each step has 4 inputs, and leaves an output for each unit of the network.
+    with pytest.raises(UsageError, match=r"policy_batch_size, which takes 1.6 GB"):
+        PPOTrainer(rl.RLTask("CartPole-v1"), policy_batch_size=10**8)
+    wide = functools.partial(rl.models.Policy, body=lambda: tl.Dense(10**5))
+    with pytest.raises(UsageError, match=r"policy_batch_size, which takes 1.2 GB"):
+        PPOTrainer(rl.RLTask("CartPole-v1"), policy_model=wide, policy_batch_size=3000)
     monkeypatch.setattr(memory_estimate, "available", lambda n_devices: 10**15)
     with pytest.raises(UsageError, match=r"limit is 2,147,483,647. Lower buffer_size"):
         make_small(DQN, buffer_size=2**31)

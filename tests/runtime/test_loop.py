@@ -14,6 +14,7 @@ import trax_rl_ext as rl
 from tests.runtime import samples
 from tests.runtime.samples import in_both_kinds, toy
 from tests.trainers.catalog import VPG, summary
+from trax_rl_ext import layers as tl
 from trax_rl_ext import workflows
 from trax_rl_ext.core.compiled_evaluation import CompiledEvaluation
 from trax_rl_ext.errors import RunFolderError, TrainingError, UsageError
@@ -93,6 +94,19 @@ def test_a_run_is_saved_and_stopped_before_its_count_of_steps_overflows(tmp_path
         assert (summary(tmp_path)["n_epochs"], summary(tmp_path)["n_updates"]) == (3, 6)
 
 
+def test_steps_count_towards_the_limit_after_a_resume_with_fewer_in_an_epoch(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_MOST_STEPS", 7)
+    toy("PolicyGradientTrainer.train_steps_per_epoch = 5", "train_rl.n_epochs = 100")
+    for n_epochs, n_steps in [(1, 5), (3, 7)]:
+        with pytest.raises(UsageError, match="at most 7 optimiser steps"):
+            workflows.train_rl(tmp_path, allow_changes=True)
+        assert (summary(tmp_path)["n_epochs"], summary(tmp_path)["n_updates"]) == (
+            n_epochs,
+            n_steps,
+        )
+        gin.parse_config("PolicyGradientTrainer.train_steps_per_epoch = 1")
+
+
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", Awkward], ids=str)
 def test_the_devices_evaluation_plays_the_episodes_of_evaluate(env):
     task = rl.RLTask(env, n_envs=3, max_steps=200)
@@ -151,3 +165,19 @@ def test_a_containers_limit_counts_as_the_machines_memory(tmp_path, monkeypatch)
     assert memory_estimate.of_host() == whole
     limit.write_text("1000000\n")
     assert memory_estimate.of_host() == 10**6 < whole
+
+
+@pytest.mark.parametrize("backend", ["jax", "gymnasium"])
+def test_a_run_is_refused_by_the_compilers_figure_for_its_memory(backend, tmp_path, monkeypatch):
+    def run(width):
+        # No lower bound sees what a term takes.
+        term = tl.Fn("Wide", lambda rewards: jnp.sort(jnp.outer(rewards, jnp.arange(width))).std())
+        task = rl.RLTask("CartPole-v1", n_envs=2, max_steps=5, backend=backend)
+        settings = {"extra_metrics": {"policy/wide": term}, "n_eval_episodes": 0}
+        VPG(task, model_fn=samples.Linear, output_dir=tmp_path, **settings).run(1)
+
+    monkeypatch.setattr(memory_estimate, "available", lambda n_devices: 10**8)
+    with pytest.raises(UsageError, match=r"needs [\d.]+ GB of memory, but there are 0.1 GB"):
+        run(10**7)
+    run(10)
+    assert summary(tmp_path)["status"] == "finished"

@@ -15,7 +15,7 @@ from tests.trainers.catalog import have_same_weights, make_small, train
 from trax_rl_ext import cli
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import RunFolderError, UsageError
-from trax_rl_ext.trainers import PPOTrainer, targets
+from trax_rl_ext.trainers import PPOTrainer
 from trax_rl_ext.workflows.evaluation import describe_returns, evaluate_run
 
 pytestmark = pytest.mark.integration
@@ -139,16 +139,6 @@ def test_the_interval_is_students_and_one_episode_has_none():
     returns = np.array([8.0, 8, 8, 12]) + 1
     assert describe_returns(returns).endswith("10 (95% interval: 6.81755 to 13.1824)")
     assert "interval" not in describe_returns(returns[:1])
-
-
-@pytest.mark.parametrize("cls", [rl.trainers.AWRTrainer, catalog.SAMPLING_AWR])
-def test_valuing_experience_in_parts_changes_nothing(cls, monkeypatch):
-    make = functools.partial(make_small, cls, body=lambda: tl.GRU(2), n_replay_epochs=3)
-    whole = train(make(), 2).weights
-    monkeypatch.setattr(targets, "MOST_WORK_AT_ONCE", 1)
-    jax.tree.map(
-        functools.partial(np.testing.assert_allclose, atol=1e-5), train(make(), 2).weights, whole
-    )
 
 
 def test_pixels_are_scaled_once_if_the_model_does_that_itself():

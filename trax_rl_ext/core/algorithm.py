@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.buffers import LastEpochs, Replay
+from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.core.returns import ReturnTracker
@@ -82,7 +83,7 @@ class Algorithm:
             n_steps={},
             buffer=(),
             returns=ReturnTracker.empty(shape.n_envs),
-            totals={tag: jnp.zeros(2) for tag in tags},
+            totals={tag: jnp.zeros(4) for tag in tags},
             non_finite=NonFinite.none(observations, checked_values),
         )
         variables = self._init_variables(state.key_for("weights"), observations)
@@ -169,6 +170,9 @@ class Algorithm:
         before = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], new.memory))
         state = dict(variables.state)
         for network in self.actor.networks:
-            after = network.apply(before, new.observations, mode="collect", steps=new.steps)
-            state |= {k: v for k, v in after.variables.state.items() if k in network.paths}
+            if paths := network.paths & state.keys():
+                _, after = pieces.over_steps(
+                    network, before, new.observations, new.steps, mode="collect", pick=lambda _: ()
+                )
+                state |= {path: after[path] for path in sorted(paths)}
         return variables._replace(state=state)

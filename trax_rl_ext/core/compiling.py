@@ -45,11 +45,22 @@ class Program:
     def __init__(self, function: Callable[..., Any], donated: tuple[int, ...]) -> None:
         self._function, self._donated = function, donated
         self._jitted: Any = None
+        self.check: Callable[[jax.stages.Compiled], None] | None = None
+        """Sees the program before it first runs, and may refuse it."""
 
     def __call__(self, *arguments: Any) -> Any:
         if self._jitted is None and jax.config.values["jax_disable_jit"]:
             return self._function(*arguments)
+        if self.check is not None:
+            self.compile(*arguments)
         return self._for(arguments)(*arguments)
+
+    def compile(self, *arguments: Any) -> None:
+        """Does what a first call with such arguments would wait for."""
+        compiled = self.lower(*arguments).compile()
+        if check := self.check:
+            check(compiled)
+            self.check = None
 
     def lower(self, *arguments: Any) -> jax.stages.Lowered:
         """Returns what a call with such arguments compiles."""

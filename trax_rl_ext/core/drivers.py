@@ -13,7 +13,7 @@ import numpy as np
 
 from trax_rl_ext.core import epoch_loop
 from trax_rl_ext.core.algorithm import Algorithm
-from trax_rl_ext.core.compiling import jit_in_place
+from trax_rl_ext.core.compiling import Program, jit_in_place
 from trax_rl_ext.core.host import HostRollout
 from trax_rl_ext.core.host_envs import HostEnvs
 from trax_rl_ext.core.placement import Placement
@@ -81,6 +81,11 @@ class Driver(abc.ABC):
             return rollout.collect(state.variables, state.key_for("preview"), self.shape)
 
     @property
+    def programs(self) -> list[Program]:
+        """Those that learn."""
+        return [value for value in vars(self).values() if isinstance(value, Program)]
+
+    @property
     def steps_in_python(self) -> bool:
         """Whether the environments hold Python's lock, so that threads would slow each other."""
         return self.task.backend == "gymnasium" and not self.task.settings["n_workers"]
@@ -129,7 +134,7 @@ class CompiledDriver(Driver):
         return state, int(n_taken)
 
     def compile(self) -> None:
-        self.epochs.lower(self.placement.placed(self.signature), np.zeros(2, np.int32)).compile()
+        self.epochs.compile(self.placement.placed(self.signature), np.zeros(2, np.int32))
 
     def _first_state(self, key: Array) -> TrainState:
         state = super()._first_state(key)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
+from trax_rl_ext.core import pieces
 from trax_rl_ext.core.state import derive_key
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.base import from_stack
@@ -106,7 +107,8 @@ class Fields:
     def result_of(self, network: tl.Network, *more: Array) -> Result:
         """Runs a network on the observations, once: `more` inputs must always be the same."""
         if network not in self._results:
-            self._results[network] = self.call(network, from_stack((self["observations"], *more)))
+            inputs = from_stack((self["observations"], *more))
+            self._results[network] = self.call(network, inputs, is_by_rows=True)
         return self._results[network]
 
     def frozen(self, network: tl.Network, *more: Array) -> Result:
@@ -117,11 +119,16 @@ class Fields:
         """The same, with the weights of its target network."""
         return self._with_weights(self._target_weights, network, more)
 
-    def call(self, network: tl.Network, inputs: Any) -> Result:
-        """Runs a network from the memory at the batch's first step, and keeps its new state."""
+    def call(self, network: tl.Network, inputs: Any, is_by_rows: bool = False) -> Result:
+        """Runs a network from the memory at the batch's first step, and keeps its new state.
+
+        One that treats each row by itself, as a model does, can take a large batch in pieces.
+        """
         variables, steps = self._context()
         if self._mode is None:
             result = network.init(variables, inputs, self._key, steps)
+        elif is_by_rows:
+            result = pieces.over_batch(network, variables, inputs, self._key, self._mode, steps)
         else:
             result = network.apply(variables, inputs, self._key, self._mode, steps)
         self.variables = result.variables._replace(memory={})
@@ -130,7 +137,8 @@ class Fields:
     def _with_weights(self, weights: Tree, network: tl.Network, more: tuple[Array, ...]) -> Result:
         variables, steps = self._context()
         inputs = from_stack((self["observations"], *more))
-        return network.apply(variables._replace(weights=weights), inputs, steps=steps)
+        variables, key = variables._replace(weights=weights), jax.random.PRNGKey(0)
+        return pieces.over_batch(network, variables, inputs, key, "eval", steps)
 
     def _context(self) -> tuple[tl.Variables, tl.Steps]:
         memory = jax.tree.map(lambda x: x[:, 0], self["_memory"])

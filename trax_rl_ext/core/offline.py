@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext import shapes
-from trax_rl_ext.core.compiling import jit_in_place
+from trax_rl_ext.core.compiling import Program, jit_in_place
 from trax_rl_ext.core.drivers import Driver
 from trax_rl_ext.core.placement import Placement
 from trax_rl_ext.core.state import TrainState
@@ -46,6 +46,10 @@ class OfflineDriver(Driver):
         if self._is_offline(state):
             return self._as_if_played(state, self._rows(state))
         return self._online.preview(state)
+
+    @property
+    def programs(self) -> list[Program]:
+        return [self._learn_recorded, *self._online.programs]
 
     def for_another_run(self, placement: Placement) -> Self:
         other = copy.copy(self)

@@ -16,7 +16,7 @@ from trax_rl_ext.shapes import Array, Tree
 _BASE = 2**24
 
 Totals = dict[str, Array]
-"""For each tag, [sum, count] of the values since the last report."""
+"""For each tag, [sum, count] of the values since the last report, then their rounding errors."""
 
 
 class TrainState(NamedTuple):
@@ -68,6 +68,16 @@ def tally(totals: Totals, values: Mapping[str, Any], counts: Any = True) -> Tota
     """Adds to each tag's total those of its values where `counts` is true."""
 
     def add(total: Array, value: Any) -> Array:
-        return total + jnp.array([jnp.where(counts, value, 0).sum(), jnp.sum(counts)], total.dtype)
+        # Kahan's summation. Alone, a float32 would stop counting at 2²⁴.
+        old, lost = jnp.split(total, 2)
+        more = lost + jnp.array([jnp.where(counts, value, 0).sum(), jnp.sum(counts)], total.dtype)
+        new = old + more
+        return jnp.concatenate([new, jnp.where(jnp.isfinite(new), more - (new - old), 0)])
 
     return totals | {tag: add(totals[tag], value) for tag, value in values.items()}
+
+
+def mean_of(total: np.ndarray) -> float | None:
+    """Returns the mean of the values in a tag's total, if it has had any."""
+    sum_, count, lost_sum, lost_count = total.tolist()
+    return (sum_ + lost_sum) / (count + lost_count) if count else None

@@ -114,7 +114,7 @@ class Normalize(Layer):
     """Maps [B, T, ...] to (x - mean) / (std + epsilon), optionally limited to ±`clip`.
 
     The statistics cover all real steps seen in "collect" mode, and stop changing once
-    `sample_limit` steps are in. A trainer makes one such call per epoch, after learning, so the
+    `sample_limit` steps are in. A trainer shows it each epoch once, after learning, so the
     policy that learns from a batch starts as the one that collected it.
 
     State: ((mean, count), (variance, count)).

@@ -82,7 +82,9 @@ class Checkpointer:
         self._note_weights(state)
         reports = read_reports(self.folder.path, facts["n_interactions"])
         counts = number, facts["n_interactions"], facts["n_trajectories"]
-        return RunProgress(*counts, reports, facts["figures"]), state
+        progress = RunProgress(*counts, reports, facts["figures"])
+        progress.count_steps(state.n_steps)
+        return progress, state
 
     @property
     def is_resuming(self) -> bool:
@@ -215,8 +217,8 @@ class Checkpointer:
 
 def _restored_state(checkpoint: Checkpoint, signature: TrainState) -> TrainState:
     stored_totals = checkpoint.facts["totals"]
-    totals = {
-        tag: np.array(stored_totals.get(tag, (0, 0)), total.dtype)
+    totals = {  # Earlier checkpoints have only the first two numbers.
+        tag: np.array([*stored_totals.get(tag, ()), 0, 0, 0, 0][:4], total.dtype)
         for tag, total in signature.totals.items()
     }
     found = signature.non_finite.found

@@ -1,4 +1,7 @@
-"""Refuses sizes that cannot fit in memory, before anything is allocated or compiled."""
+"""Refuses sizes that cannot fit in memory, before anything is allocated.
+
+Lower bounds catch the worst before anything is compiled. The compiler's figure catches the rest.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,8 +13,9 @@ import psutil
 
 from trax_rl_ext import core, spaces
 from trax_rl_ext import layers as tl
+from trax_rl_ext.core.pieces import MOST_STEPS_UNCHECKED
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.shapes import Tree
+from trax_rl_ext.shapes import n_bytes
 
 MOST_STEPS = 2**31 - 1
 """In one buffer or batch, whose indices have 32 bits."""
@@ -62,15 +66,15 @@ def of_batches(trainer: Any, sizes: Sizes, length: int, n_in_all: int) -> list[N
 
     A batch size counts rows of `length` steps, and None means `n_in_all` steps.
     """
-    batches, plans = [], []
+    batches, passes, plans = [], [], []
     for prefix in ("", "policy_", "value_"):
         if hasattr(trainer, name := f"{prefix}batch_size"):
             n_rows, steps = getattr(trainer, name) or 0, f"{prefix}train_steps_per_epoch"
-            batches.append(
-                Need(name, n_rows * length or n_in_all, sizes.observation + sizes.activations)
-            )
+            n_steps = n_rows * length or n_in_all
+            batches.append(Need(name, n_steps, sizes.observation))
+            passes.append(Need(name, min(n_steps, MOST_STEPS_UNCHECKED), sizes.activations))
             plans.append(Need(steps, n_rows * (getattr(trainer, steps, None) or 0), 4))
-    return [max(needs, key=lambda need: need.n_held) for needs in (batches, plans)]
+    return [max(needs, key=lambda need: need.n_held) for needs in (batches, passes, plans)]
 
 
 def available(n_devices: int) -> int:
@@ -104,6 +108,26 @@ def refuse_too_much(owner: str, needs: Sequence[Need], n_devices: int) -> None:
             )
 
 
+def peak_bytes(program: jax.stages.Compiled) -> int | None:
+    """Returns what a call needs on each device, if XLA can tell."""
+    sizes: Any = program.memory_analysis()
+    if sizes is None:
+        return None
+    new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new)
+
+
+def refuse_too_large(program: jax.stages.Compiled, placement: core.Placement) -> None:
+    """Raises `UsageError` if one run's program would not fit on these devices."""
+    n_devices = len(placement.devices)
+    if (needed := (peak_bytes(program) or 0) * n_devices) > (limit := available(n_devices)):
+        raise UsageError(
+            f"An epoch of this run needs {needed / 1e9:,.1f} GB of memory, but there are "
+            f"{limit / 1e9:,.1f} GB. Lower the batch sizes, the size of an epoch or of the buffer, "
+            "RLTask.n_envs, or the size of the networks."
+        )
+
+
 def _products(program: Any) -> Iterator[Any]:
     """Yields the signature of each product's result. Most lie inside a custom rule."""
     for equation in program.eqns:
@@ -111,8 +135,3 @@ def _products(program: Any) -> Iterator[Any]:
             yield equation.outvars[0].aval
         elif equation.primitive.name == "custom_jvp_call":
             yield from _products(equation.params["call_jaxpr"])
-
-
-def n_bytes(tree: Tree) -> int:
-    """Returns the size of all arrays in a tree, or in its signature."""
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))

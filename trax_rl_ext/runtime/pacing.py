@@ -25,8 +25,7 @@ class Pacer:
 
     def __init__(self, driver: Driver, n_runs: int) -> None:
         self._placement, self._n_warmup = driver.placement, driver.learner.n_warmup_interactions
-        steps_per_epoch = math.ceil(max(1, *(update.n_steps for update in driver.learner.updates)))
-        self._most_epochs = _MOST_STEPS // steps_per_epoch
+        self._steps_per_epoch = math.ceil(max(1, *(x.n_steps for x in driver.learner.updates)))
         self._seconds_per_round = max(_SECONDS_PER_ROUND, _SECONDS_PER_RUN * n_runs)
         self._epochs_per_call = 1
         self._paused_seconds = 0.0
@@ -36,15 +35,15 @@ class Pacer:
     def limits(self, progress: RunProgress, plan: Plan) -> Limits:
         """Returns how far a run may go in the next call."""
         count = progress.n_interactions
-        last_epoch = min(plan.n_epochs or sys.maxsize, self._most_epochs)
+        n_epochs = min((plan.n_epochs or sys.maxsize) - progress.n_epochs, self._room(progress))
         stops = [plan.n_interactions, plan.next_report(count), plan.next_evaluation(count)]
         # Warm-up epochs are so much quicker that they say nothing of the others' speed.
         next_stop = min(stop for stop in (*stops, self._n_warmup) if stop and stop > count)
-        return Limits(min(self._epochs_per_call, last_epoch - progress.n_epochs), next_stop - count)
+        return Limits(min(self._epochs_per_call, n_epochs), next_stop - count)
 
     def check_counters(self, progress: RunProgress) -> None:
         """Raises `UsageError` if another epoch could make a count of optimiser steps overflow."""
-        if progress.n_epochs >= self._most_epochs:
+        if self._room(progress) <= 0:
             raise UsageError(
                 f"A run takes at most {_MOST_STEPS:,} optimiser steps, and this one has come to "
                 "that. It is saved. To go on, start a new run with init_from."
@@ -84,6 +83,11 @@ class Pacer:
         start = time.perf_counter()
         yield
         self._paused_seconds += time.perf_counter() - start
+
+    def _room(self, progress: RunProgress) -> int:
+        """Returns how many more epochs the counters can take."""
+        n_counted = max(progress.n_optimizer_steps, progress.n_epochs)
+        return (_MOST_STEPS - n_counted) // self._steps_per_epoch
 
     def _now(self) -> float:
         return time.perf_counter() - self._paused_seconds

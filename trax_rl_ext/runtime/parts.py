@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 
+from trax_rl_ext import shapes
 from trax_rl_ext.core import Driver, Placement
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.runtime import memory_estimate
@@ -41,7 +42,7 @@ def stacks_runs(driver: Driver, n_runs: int) -> bool:
 def divide(driver: Driver, evaluation: Evaluation | None, n_runs: int, bytes_each: int) -> Parts:
     """Returns the largest parts that fit in memory. `bytes_each` is a lower bound for one run."""
     devices = Placement.local_devices()[:n_runs]
-    bytes_each = max(bytes_each, memory_estimate.n_bytes(driver.signature))
+    bytes_each = max(bytes_each, shapes.n_bytes(driver.signature))
     is_stacked = stacks_runs(driver, n_runs)
     # As a stack resumes, the host holds its checkpoints, new states, and the two joined.
     on_host = memory_estimate.of_host() // (3 if is_stacked else 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from trax_rl_ext.core import Driver, Placement, TrainState
 from trax_rl_ext.core.compiling import options_for_many_calls, options_for_one_call
-from trax_rl_ext.runtime import threads
+from trax_rl_ext.runtime import memory_estimate, threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.runtime.run_progress import Counts
@@ -31,6 +31,8 @@ class SeparatePrograms:
         self.evaluation = evaluation
         self.home = Placement((driver.placement.first_local_device,))
         """Where all evaluations play."""
+        for program in driver.programs:
+            program.check = lambda x: memory_estimate.refuse_too_large(x, driver.placement)
 
     @functools.cached_property
     def init(self) -> Callable[..., Any]:

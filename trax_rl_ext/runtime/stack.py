@@ -21,7 +21,7 @@ from trax_rl_ext.core.compiling import (
     options_for_one_call,
 )
 from trax_rl_ext.core.lockstep import Lockstep, stacked
-from trax_rl_ext.runtime import threads
+from trax_rl_ext.runtime import memory_estimate, threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
 from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.runtime.run_progress import Counts
@@ -83,11 +83,7 @@ class StackPrograms:
         if self.driver.epoch is None or jax.config.values["jax_disable_jit"]:
             return None
         limits = self.rows_like(np.zeros(2, np.int32))
-        sizes = self.epochs.lower(self.signature, limits).compile().memory_analysis()
-        if sizes is None:
-            return None
-        new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-        return int(sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + new)
+        return memory_estimate.peak_bytes(self.epochs.lower(self.signature, limits).compile())
 
     def _compiled(
         self, function: Callable[..., Any], *example: Tree, options: Any = options_for_many_calls

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext.core import TrainState, non_finite
-from trax_rl_ext.core.state import Totals
+from trax_rl_ext.core.state import Totals, mean_of
 from trax_rl_ext.records.arrays import named_arrays
 from trax_rl_ext.shapes import Tree
 
@@ -20,7 +20,7 @@ class Survey(NamedTuple):
     """Of one run."""
 
     totals: np.ndarray
-    """[tags, 2], in the order of the sorted tags."""
+    """[tags, 4], in the order of the sorted tags."""
     is_finite: np.ndarray
     """For each array that has been learned."""
 
@@ -46,8 +46,8 @@ class Survey(NamedTuple):
             ]
             # A broken weight is what breaks the others.
             raise non_finite.in_learning(min(broken, key=lambda x: not x.startswith("The weight")))
-        pairs = zip(sorted(signature.totals), self.totals.tolist(), strict=True)
-        means = {tag: total / count for tag, (total, count) in pairs if count}
+        pairs = zip(sorted(signature.totals), map(mean_of, self.totals), strict=True)
+        means = {tag: mean for tag, mean in pairs if mean is not None}
         for tag in _CHECKED_METRICS:
             if not math.isfinite(means.get(tag, 0)):
                 raise non_finite.in_learning(f"After the last step, {tag}")

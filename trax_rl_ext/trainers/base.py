@@ -371,9 +371,10 @@ class Trainer(abc.ABC):
     def _needs(self, sizes: Sizes) -> list[Need]:
         """Returns lower bounds on what the settings make a run hold in memory."""
         n_envs, n_steps, _ = self._epoch_shape
+        epoch = "RLTask.n_envs" if n_steps == 1 else "the size of an epoch"
         return [
             Need("the width of the networks", 2, sizes.weights),  # With their gradients.
-            Need("the size of an epoch", n_envs * n_steps, sizes.step),
+            Need(epoch, n_envs * n_steps, sizes.step),
         ]
 
     def _changed(self, name: str) -> bool:

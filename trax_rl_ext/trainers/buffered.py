@@ -104,6 +104,6 @@ class BufferedTrainer(OffPolicyTrainer):
             raise UsageError(
                 f"buffer_size is {self.buffer_size}, but must be at least {least}: each of the "
                 f"{shape.n_envs} environments needs room for an epoch's steps with their "
-                f"successors, and for a sequence of {length}."
+                f"successors, and for a sequence of {length}. Raise it, or lower RLTask.n_envs."
             )
         return kind(self.buffer_size // shape.n_envs, self.task.gamma, self.n_td_steps, length)

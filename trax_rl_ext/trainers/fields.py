@@ -10,6 +10,7 @@ from trax_rl_ext.core.objective import Derivations
 from trax_rl_ext.distributions import Distribution, Gaussian, Mixed
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.layers.network import Result
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import Space, action_parts
 from trax_rl_ext.trajectory import Trajectory
@@ -53,7 +54,7 @@ def policy_fields(network: tl.Network, distribution: Distribution, space: Space)
 
 
 def _next_dist_inputs(fields: Fields, network: tl.Network) -> Array:
-    result = fields.call(network, fields["next_observations"])
+    result = fields.call(network, fields["next_observations"], is_by_rows=True)
     if result.variables.memory:
         raise UsageError(
             "the field 'next_greedy_actions' needs a policy without memory. With one, compare "
@@ -67,15 +68,19 @@ def body_fields(network: tl.Network) -> Derivations:
 
     def features(fields: Fields) -> Array:
         actions = [fields["actions"]] if network.layer.n_in == 2 else []
-        exposed = fields.result_of(network, *actions).exposed
-        if "features" not in exposed:
-            raise UsageError(
-                "the field 'features' is the output of the model's body, and this model has none. "
-                "Give the model a body=, or wrap those layers in models.Body."
-            )
-        return exposed["features"]
+        return features_of(fields.result_of(network, *actions))
 
     return {"features": features}
+
+
+def features_of(result: Result) -> Array:
+    """Returns the output of the model's body."""
+    if "features" not in result.exposed:
+        raise UsageError(
+            "the field 'features' is the output of the model's body, and this model has none. "
+            "Give the model a body=, or wrap those layers in models.Body."
+        )
+    return result.exposed["features"]
 
 
 def advantage_fields(epsilon: float) -> Derivations:

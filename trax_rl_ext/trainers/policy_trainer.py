@@ -72,9 +72,10 @@ class PolicyTrainer(StochasticPolicyTrainer):
     def _needs(self, sizes: Sizes) -> list[Need]:
         n_envs, n_steps, _ = self._epoch_shape
         n_kept = self.n_replay_epochs * n_envs * n_steps
+        replay = "n_replay_epochs" + " or RLTask.n_envs" * (n_steps == 1)
         return [
             *super()._needs(sizes),
-            Need("n_replay_epochs", n_kept - n_envs * n_steps, sizes.step),
+            Need(replay, n_kept - n_envs * n_steps, sizes.step),
             *of_batches(self, sizes, min(self._slice_length, n_steps), n_kept),
         ]
 

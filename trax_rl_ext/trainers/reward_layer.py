@@ -2,8 +2,11 @@
 
 import dataclasses
 
+import jax
+
 from trax_rl_ext import core, shapes
 from trax_rl_ext import layers as tl
+from trax_rl_ext.core import pieces
 from trax_rl_ext.core.objective import Context
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack
@@ -23,8 +26,15 @@ class RewardLayer:
     def __call__(
         self, variables: tl.Variables, new: Trajectory, key: Array, creates: bool
     ) -> tuple[Array, tl.Variables]:
+        def features(_: core.Fields) -> Array:
+            start = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], new.memory))
+            network, pick = self.actor.network, fields.features_of
+            return pieces.over_steps(
+                network, start, new.observations, new.steps, key=key, pick=pick
+            )[0]
+
         derivations = {
-            **fields.body_fields(self.actor.network),
+            "features": features,
             "actions": lambda f: self.actor.distribution.to_action(f["raw_actions"]),
         }
         context = Context(variables, fields.stored_fields(new), key)

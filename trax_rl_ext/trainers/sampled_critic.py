@@ -51,7 +51,7 @@ class SampledCritic(QCritic):
         self, variables: tl.Variables, rows: Trajectory, is_cut: Array, key: Array
     ) -> tuple[Array, Array]:
         """Where a row is cut nobody has acted on the successor, so the current policy does."""
-        run = targets.replaying(variables, rows)
+        run = targets.replaying(variables, rows, self.n_samples)
         _, q_values, log_shares = self.sample(run, rows.dist_inputs, key)
         temperature = self.temperature * self._spread(q_values, rows.mask)
 
@@ -60,7 +60,8 @@ class SampledCritic(QCritic):
             return losses.aggregate_q_values(scored[0], scored[1], self.aggregate, temperature)
 
         values = losses.aggregate_q_values(q_values, log_shares, self.aggregate, temperature)
-        return values, targets.successor_values(of_successors, variables, rows, is_cut)
+        ahead = targets.successor_values(of_successors, variables, rows, is_cut, self.n_samples)
+        return values, ahead
 
     def with_q_values(
         self, columns: dict[str, Tree], variables: tl.Variables, rows: Trajectory

@@ -11,18 +11,15 @@ import jax.numpy as jnp
 from trax_rl_ext import advantages, shapes
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import cut_into_windows, join_windows
+from trax_rl_ext.core import pieces
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.layers.diagnostics import explain
-from trax_rl_ext.layers.network import Result
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trainers.fields import stored_fields
 from trax_rl_ext.trainers.hooks import EnvInfo, TimeStepBatch
-from trax_rl_ext.trainers.q_critics import Runner, runner
+from trax_rl_ext.trainers.q_critics import Runner
 from trax_rl_ext.trajectory import Trajectory
-
-MOST_WORK_AT_ONCE = 2**33
-"""Steps times weights. For Atari's usual network that is 5,000 frames, and about 1 GB."""
 
 
 class Critic(Protocol):
@@ -67,43 +64,21 @@ class StateCritic:
         return values, successor_values(self.value_of, variables, rows, is_cut)
 
 
-def replaying(variables: tl.Variables, rows: Trajectory) -> Runner:
+def replaying(variables: tl.Variables, rows: Trajectory, n_copies: int = 1) -> Runner:
     """Returns the runner on these rows, from the memory at their first step. It gives only outputs.
 
-    Rows that are too much work to hold all their activations run in parts, and parts that are only
-    padding, as in a buffer that is not yet full, are skipped.
+    `n_copies` is the number of actions for which each step will be run.
     """
-
-    def run(network: tl.Network, *more: Array) -> Result:
-        def outputs(inputs: Tree) -> Tree:
-            memory, observations, steps, more = inputs
-            result = runner(variables._replace(memory=memory), observations, steps)(network, *more)
-            return result.outputs
-
-        def unless_padding(part: Tree) -> Tree:
-            zeros = shapes.zeros(jax.eval_shape(outputs, part))
-            return jax.lax.cond(part[2].mask.any(), outputs, lambda part: zeros, part)
-
-        inputs = jax.tree.map(lambda x: x[:, 0], rows.memory), rows.observations, rows.steps, more
-        if (n_parts := _n_parts(network, variables, rows)) == 1:
-            return Result(outputs(inputs), variables, {})
-        parts = jax.tree.map(lambda x: x.reshape(n_parts, -1, *x.shape[1:]), inputs)
-        stacked = jax.lax.map(unless_padding, parts)
-        return Result(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), stacked), variables, {})
-
-    return run
-
-
-def _n_parts(network: tl.Network, variables: tl.Variables, rows: Trajectory) -> int:
-    weights = [array for path, array in variables.weights.items() if path in network.paths]
-    work = rows.mask.size * sum(array.size for array in jax.tree.leaves(weights))
-    n_rows = len(rows.mask)
-    divisors = (n for n in range(1, n_rows) if n_rows % n == 0 and work <= n * MOST_WORK_AT_ONCE)
-    return next(divisors, n_rows)
+    memory = jax.tree.map(lambda x: x[:, 0], rows.memory)
+    return pieces.runner(variables._replace(memory=memory), rows.observations, rows.steps, n_copies)
 
 
 def successor_values(
-    value: Callable[[Runner], Array], variables: tl.Variables, rows: Trajectory, wanted: Array
+    value: Callable[[Runner], Array],
+    variables: tl.Variables,
+    rows: Trajectory,
+    wanted: Array,
+    n_copies: int = 1,
 ) -> Array:
     """Returns the value of the true next observation where `wanted`, and 0 elsewhere.
 
@@ -118,8 +93,9 @@ def successor_values(
         step = jax.tree.map(lambda x: x[jnp.arange(n_rows), times], rows)
         pair = jax.tree.map(lambda *x: jnp.stack(x, 1), step.observations, step.next_observations)
         starts = jnp.stack([step.starts, jnp.zeros_like(step.starts)], axis=1)
-        steps = tl.Steps(jnp.ones_like(starts), starts)
-        found = value(runner(variables._replace(memory=step.memory), pair, steps))[:, 1:]
+        steps = tl.Steps(jnp.broadcast_to(pending.any(axis=1, keepdims=True), starts.shape), starts)
+        run = pieces.runner(variables._replace(memory=step.memory), pair, steps, n_copies)
+        found = value(run)[:, 1:]
         is_found = pending & jax.nn.one_hot(times, n_steps, dtype=bool)
         return jnp.where(is_found, found, values), pending & ~is_found
 

@@ -10,6 +10,7 @@ import optax
 
 from trax_rl_ext import core, shapes
 from trax_rl_ext import layers as tl
+from trax_rl_ext.core import pieces
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
 from trax_rl_ext.layers.network import Result
@@ -29,7 +30,7 @@ class Valuation:
     @functools.partial(jax.jit, static_argnums=0)
     def values(self, variables: tl.Variables, observations: Tree) -> Array:
         """Returns the value of each step at its greedy action."""
-        run = runner(variables, observations, _episodes(observations))
+        run = pieces.runner(variables, observations, _episodes(observations))
         return self.read(run, self._greedy_actions(run))
 
     @functools.partial(jax.jit, static_argnums=0)

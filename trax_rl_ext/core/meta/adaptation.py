@@ -11,6 +11,7 @@ import optax
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Slices
+from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.compiling import jit_stage
 from trax_rl_ext.core.natural_gradient import NaturalGradient
@@ -123,7 +124,8 @@ class Adaptation:
                 self.steps, Context(variables, self.prepare(variables, episodes), key), index
             )
 
-        return jax.vmap(of_task)(variables, episodes, jax.random.split(key, len(episodes.mask)))
+        keys = jax.random.split(key, len(episodes.mask))
+        return pieces.over_tasks(of_task, variables, episodes, keys)
 
     def replay(
         self, variables: tl.Variables, stages: Sequence[Trajectory], key: Array
@@ -139,7 +141,7 @@ class Adaptation:
                 batches.append(self.prepare(adapted, episodes))
             return batches
 
-        return jax.vmap(of_task)(stages, keys), keys
+        return pieces.over_tasks(of_task, stages, keys), keys
 
 
 def _adapt(steps: Sequence[InnerStep], context: Context, index: Array | int) -> tl.Variables:

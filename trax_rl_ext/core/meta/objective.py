@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import shuffled_passes
+from trax_rl_ext.core import pieces
 from trax_rl_ext.core.meta.adaptation import InnerStep
 from trax_rl_ext.core.objective import (
     Batch,
@@ -93,7 +94,7 @@ class MetaObjective(Objective):
             return Evaluation({name: (logs | terms)[name] for name in names}, fields, state)
 
         keys = jax.random.split(context.key, len(context.batch["mask"]))
-        terms, fields, states = jax.vmap(of_task)(context.batch, keys)
+        terms, fields, states = pieces.over_tasks(of_task, context.batch, keys)
         first_state = jax.tree.map(lambda x: x[0], states)
         return Evaluation(jax.tree.map(jnp.mean, terms), fields, first_state)
 
