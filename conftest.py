@@ -22,7 +22,9 @@ _MOST_BYTES = 1.5e9
 _QUICK_COMPILING = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
-    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    # Later releases lack the older, quicker emitters, and abort on a flag that they do not know.
+    "XLA_FLAGS": "--xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11)),
 }
 
 
