@@ -45,8 +45,17 @@ def test_any_path_works_in_both_formats(name, tmp_path):
     assert sha256(checkpoints.load("policy").items) == sha256(old.items)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="It looks at inodes.")
+def test_a_first_checkpoint_is_on_the_disk_once_it_is_saved(tmp_path, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    Checkpoints(tmp_path, "run", n_kept=2).save(1, {}, state=np.ones(2))
+    assert synced == {path.stat().st_ino for path in [tmp_path, *tmp_path.rglob("*")]}
+
+
 def test_the_oldest_goes_only_once_the_new_one_is_on_the_disk(tmp_path, monkeypatch):
     checkpoints = Checkpoints(tmp_path, "run", n_kept=1)
+    checkpoints.syncs_all = False
     checkpoints.save(1, {}, state=np.ones(2))
 
     def fail(descriptor):

@@ -1,10 +1,11 @@
 """Checkpoints: named arrays and JSON, written atomically. Nothing is pickled.
 
 A checkpoint is a folder. `facts.json` lists each item's arrays with their dtypes and shapes, and
-`ITEM.bin` has their bytes, one after another. That takes well under a millisecond to write, so
-each of thousands of runs can have checkpoints of its own.
+`ITEM.bin` has their bytes, one after another. That is so quick to write that each of thousands
+of runs can have checkpoints of its own.
 """
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -48,6 +49,8 @@ class Checkpoints:
         self._run_name = run_name
         self._name = f"{run_name}/{path.name}"
         self._n_kept = n_kept
+        self.syncs_all = True
+        """Whether each one waits for the disk, or only one that replaces another."""
 
     def numbers(self) -> list[int]:
         """Returns those of the complete checkpoints, newest first."""
@@ -59,16 +62,19 @@ class Checkpoints:
         try:
             self._remove_unfinished()
             outdated = self.numbers()[self._n_kept - 1 :]
+            syncs = self.syncs_all or bool(outdated)
             draft.mkdir(parents=True)
             contents = {
-                item: _write_arrays(draft / f"{item}.bin", plain_arrays(tree), bool(outdated))
+                item: _write_arrays(draft / f"{item}.bin", plain_arrays(tree), syncs)
                 for item, tree in items.items()
             }
             facts = {"format_version": FORMAT_VERSION, **facts, "items": contents}
             text = json.dumps(facts)
             text = f'{{"sha256": "{_digest(text)}", "facts": {text}}}'
-            _write(draft / FACTS, [text.encode()], bool(outdated))
+            _write(draft / FACTS, [text.encode()], syncs)
             draft.rename(self.path / str(number))
+            if syncs:
+                _sync_names(self.path / str(number), self.path)
             for old in outdated:
                 (self.path / str(old)).rename(self.path / f"{old}{_UNFINISHED}")
         except OSError as error:
@@ -154,6 +160,16 @@ def _write(path: Path, pieces: list[Any], syncs: bool) -> None:
         if syncs:
             file.flush()
             os.fsync(file.fileno())
+
+
+def _sync_names(*folders: Path) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):  # Windows and some file systems cannot.
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def _digest(text: str) -> str:

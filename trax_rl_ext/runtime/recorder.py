@@ -15,6 +15,8 @@ from trax_rl_ext.runtime.population import Population
 from trax_rl_ext.runtime.run import Run
 from trax_rl_ext.runtime.threads import Writer
 
+_MOST_SYNCED = 32
+"""Runs. For more, waiting for the disk would take longer than a short training."""
 _MOST_WAITING_PER_RUN = 8
 
 
@@ -27,6 +29,8 @@ class Recorder:
     def __init__(self, population: Population, runs: Sequence[Run], plans: Sequence[Plan]) -> None:
         self._population, self._runs = population, runs
         self._checkpointers = {i: x.checkpointer for i, x in enumerate(runs) if x.checkpointer}
+        for folder in (x.folder for x in self._checkpointers.values()):
+            folder.checkpoints.syncs_all = folder.best_policy.syncs_all = len(runs) <= _MOST_SYNCED
         self._is_writer = population.placement.host == 0
         self._writer = Writer(_MOST_WAITING_PER_RUN * len(runs))
         self._running: set[int] = set()
