@@ -44,7 +44,7 @@ setup(
         "box2d": ["gymnasium[box2d]"],
         "cuda": ["jax[cuda13]"],
         "envpool": ["envpool>=1.2,<2"],
-        "gymnax": ["gymnax>=1.0"],
+        "gymnax": ["gymnax>=1.0.1"],
         "minari": ["minari[hdf5]>=0.5.4", "pillow"],
         "mujoco": ["gymnasium[mujoco]"],
         "onnx": ["onnx", "onnxruntime"],

@@ -103,3 +103,46 @@ def test_a_resumed_run_scales_rewards_as_it_did(tmp_path):
         trainer = train(make_small(VPG, task, output_dir=tmp_path))
         counts = trainer._driver.rollout.envs.reward_statistics()[:, 0, 2]
         assert counts.tolist() == pytest.approx([n_steps] * 4, abs=0.01)
+
+
+class Centred(gymnasium.ObservationWrapper):
+    """Subtracts a running mean."""
+
+    def __init__(self, env, forgets=False, noise=None):
+        super().__init__(env)
+        self.mean, self.forgets, self.noise = 0.0, forgets, noise
+
+    def reset(self, **arguments):
+        self.mean = 0.0 if self.forgets else self.mean
+        return super().reset(**arguments)
+
+    def observation(self, observation):
+        self.mean += 0.01 * (observation - self.mean)
+        return np.float32(observation - self.mean + (self.noise() if self.noise else 0))
+
+
+class Scaled(gymnasium.Wrapper):
+    """Divides by the mean observation so far."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = []
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        self.seen.append(observation.item())
+        return np.float32(observation / np.mean(self.seen)), *rest
+
+
+@pytest.mark.parametrize(
+    ("env", "around"), [(Side, [Centred]), (Centred(Side()), [clipped]), (Side, [Scaled])]
+)
+def test_running_statistics_in_the_users_own_wrapper_are_refused(env, around):
+    with pytest.raises(UsageError, match=r"what (Centred|Scaled) gives depends on earlier ep"):
+        rl.RLTask(env, wrappers=around)
+
+
+def test_a_wrapper_that_forgets_each_episode_passes_with_its_state_untouched():
+    for noise in (None, lambda: np.random.default_rng().normal()):
+        task = rl.RLTask(Centred(Side(), forgets=True, noise=noise))
+        assert task.make_env().mean == 0

@@ -1,6 +1,7 @@
 """Recording Minari datasets and videos, and learning from the datasets."""
 
 import functools
+import json
 
 import gymnasium
 import imageio.v2 as imageio
@@ -192,3 +193,20 @@ def test_offline_awr_beats_the_mean_of_poor_and_good_episodes(seed):
     score = student.evaluate(20).mean()
     print(f"dataset {mean:.0f}, offline AWR {score:.0f}")
     assert score > 3 * mean
+
+
+@pytest.mark.parametrize("name", ["bandit-v0", "{}/datasets/bandit-v0"])
+def test_opening_a_dataset_runs_no_code_that_it_names(name, tmp_path):
+    task, _ = bandit(AWRTrainer)
+    path, witness = tmp_path / "datasets/bandit-v0/data/metadata.json", tmp_path / "witness"
+    spec = gymnasium.envs.registration.EnvSpec("A-v0", "os:mkdir", kwargs={"path": str(witness)})
+    metadata = json.loads(path.read_text()) | {"env_spec": spec.to_json()}
+    path.write_text(json.dumps(metadata))
+    assert len(datasets.Recording.load(name.format(tmp_path), task).lengths) == 60
+    del metadata["action_space"]
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(UsageError, match="does not state its spaces"):
+        datasets.Recording.load(name.format(tmp_path), task)
+    with pytest.raises(UsageError, match="does not state its spaces"):
+        bandit(AWRTrainer)
+    assert not witness.exists()

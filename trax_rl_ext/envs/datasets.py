@@ -1,6 +1,7 @@
 """Recorded episodes in Minari's format, as one long row of steps."""
 
 import dataclasses
+import json
 import os
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from trax_rl_ext.errors import UsageError, import_extra
 from trax_rl_ext.shapes import Tree
 
 _PACKAGES = "'minari[hdf5]' pillow"
+_METADATA = "metadata.json"
 _FOLDER_VARIABLE = "MINARI_DATASETS_PATH"
 
 
@@ -79,7 +81,7 @@ def record(dataset_id: str, task: RLTask, episodes: Sequence[Episode]) -> None:
         buffers.append(minari.data_collector.EpisodeBuffer(rewards=rewards, **arrays, **ends))
     both_spaces = {name: getattr(task, name) for name in ("observation_space", "action_space")}
     if (minari.storage.get_dataset_path(dataset_id) / "data").exists():
-        existing = minari.load_dataset(dataset_id)
+        existing = _open_folder(minari.storage.get_dataset_path(dataset_id) / "data")
         if any(getattr(existing, name) != space for name, space in both_spaces.items()):
             raise UsageError(f"{dataset_id} has other spaces than {task.env_name}. Give a new id.")
         existing.update_dataset_from_buffer(buffers)
@@ -108,17 +110,28 @@ def check_id(dataset_id: str) -> None:
 
 def _open(name: str | os.PathLike[str]) -> Any:
     minari = import_extra("minari", "A dataset", _PACKAGES)
-    for folder in (Path(name).expanduser() / "data", Path(name).expanduser()):
-        if (folder / "metadata.json").is_file():
-            return minari.MinariDataset(folder)
+    path, store = Path(name).expanduser(), minari.storage.get_dataset_path()
+    for folder in (path / "data", path, store / name / "data"):
+        if (folder / _METADATA).is_file():
+            return _open_folder(folder)
+    raise UsageError(
+        f"{name} is neither a dataset's folder nor the id of one in {store}. Record it with "
+        "`trax-rl evaluate --record`, or fetch it with `minari download`."
+    )
+
+
+def _open_folder(folder: Path) -> Any:
+    minari = import_extra("minari", "A dataset", _PACKAGES)
     try:
-        return minari.load_dataset(os.fspath(name))
-    except FileNotFoundError:
+        entries = set(json.loads((folder / _METADATA).read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise UsageError(f"Cannot read {folder / _METADATA}: {error}. Restore a copy.") from error
+    if not entries >= {"observation_space", "action_space"}:
         raise UsageError(
-            f"{name} is neither a dataset's folder nor the id of one in "
-            f"{minari.storage.get_dataset_path()}. Record it with `trax-rl evaluate --record`, or "
-            "fetch it with `minari download`."
-        ) from None
+            f"The dataset in {folder} does not state its spaces, and to find them Minari would run "
+            "the code that it names. If you trust it, pass minari.MinariDataset(folder) in Python."
+        )
+    return minari.MinariDataset(folder)
 
 
 def _columns(episode: Any, task: RLTask) -> tuple[Tree, ...]:

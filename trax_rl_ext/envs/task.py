@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Count, Flag, Fraction, Seed, Size, checked
-from trax_rl_ext.envs import action_masks, normalizers
+from trax_rl_ext.envs import action_masks, history_probe, normalizers
 from trax_rl_ext.envs.copying import copy_env
 from trax_rl_ext.envs.envpool import EnvPoolEnv
 from trax_rl_ext.envs.jax_env import (
@@ -116,6 +116,7 @@ class RLTask:
         example = self._wrap(made)
         self.normalizes_observations = normalizers.hand_over_observations(example, self.env_name)
         """Whether a `NormalizeObservation` has left its work to the policy."""
+        history_probe.refuse_running_statistics(example, self.env_name)
         self.n_reward_normalizers = len(normalizers.reward_normalizers(example))
         self.has_own_rewards = bool(wrappers or self.n_reward_normalizers)
         """Whether the rewards that are logged may differ from those that are learned from."""

@@ -20,7 +20,7 @@ from trax_rl_ext.workflows.train import train_rl
 
 # An id may name these, which are this package's dependencies and extras.
 _EXTRAS = ("gymnasium", "ale_py", "envpool", "gymnax", "popgym", "trax_rl_ext")
-# Only training reads a dataset, and Minari imports what a dataset's metadata names.
+# Only training reads a dataset, which may be large or gone.
 _FOR_TRAINING = (".dataset", ".n_offline_epochs")
 
 
