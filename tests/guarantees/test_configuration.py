@@ -158,6 +158,58 @@ def test_a_setting_that_the_trainer_takes_in_vain_is_refused():
         workflows.check_config()
 
 
+def test_a_rate_that_schedules_replace_is_refused_also_in_a_sweep():
+    workflows.load_config(["my.gin"], ["policy/Adam.learning_rate = %RATE"])
+    with pytest.raises(UsageError, match="learning_rate would have no effect beside a schedule"):
+        workflows.check_config()
+    workflows.load_config(["my.gin"])
+    with pytest.raises(UsageError, match="learning_rate would have no effect beside a schedule"):
+        workflows.train_seeds(None, sweep=["Adam.learning_rate = [0.001, 0.1]"], dry_run=True)
+
+
+def test_a_rate_may_serve_the_update_that_has_no_schedule(caplog):
+    bindings = [
+        "train_rl.trainer = @A2CTrainer",
+        "train_rl.n_epochs = 1",
+        "RLTask.env = 'CartPole-v1'",
+    ]
+    bindings += [
+        "A2CTrainer.policy_lr_schedule = @lr_schedules.constant",
+        "Adam.learning_rate = 0.1",
+    ]
+    workflows.load_config([], [*bindings, "lr_schedules.constant.value = 0.2"])
+    workflows.check_config()
+    assert "no effect" not in caplog.text
+
+
+@gin.configurable
+def Forgotten(coefficient=0.0):
+    return rl.layers.Fn("Forgotten", lambda entropy: coefficient * entropy)
+
+
+@gin.configurable
+def patience(n_reports=1):
+    return n_reports
+
+
+@gin.configurable
+def stop_late(report):
+    return patience() < 0
+
+
+@pytest.mark.parametrize("binding", ["Forgotten.coefficient = 0.1", "patience.n_reports = 3"])
+def test_a_binding_for_own_code_that_the_run_never_calls_is_refused(binding):
+    workflows.load_config(["my.gin"], [binding])
+    with pytest.raises(UsageError, match="would have no effect, since nothing in this run uses"):
+        workflows.check_config()
+
+
+def test_a_binding_that_own_code_reads_later_passes(caplog):
+    workflows.load_config(["my.gin"], ["patience.n_reports = 3", "train_rl.callback = @stop_late"])
+    workflows.check_config()
+    assert "no effect" not in caplog.text
+
+
 def test_the_checks_bear_a_traced_binding():
     def make(rate):
         gin.bind_parameter("SGD.learning_rate", rate)

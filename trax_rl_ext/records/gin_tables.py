@@ -1,5 +1,7 @@
 """Reads gin's tables directly, which is a hundred times quicker than parsing `gin.config_str`."""
 
+import contextlib
+import copy
 import inspect
 import math
 import pprint
@@ -18,6 +20,11 @@ def bound() -> dict[str, Any]:
     return _by_key(gin.config._CONFIG)
 
 
+def resolved(key: str) -> Any:
+    """Returns what gin would pass for a key of `bound`, or None."""
+    return copy.deepcopy(bound().get(key))  # That is how gin resolves a reference.
+
+
 def supplied() -> dict[str, Any]:
     """Returns each value that gin has given to a call so far, defaults included."""
     with gin.config._OPERATIVE_CONFIG_LOCK:
@@ -27,6 +34,17 @@ def supplied() -> dict[str, Any]:
 def forget_supplied() -> None:
     """Begins the record of `supplied` anew."""
     gin.config._OPERATIVE_CONFIG.clear()
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Leaves the calls inside it out of `supplied`."""
+    before = {key: dict(values) for key, values in gin.config._OPERATIVE_CONFIG.items()}
+    try:
+        yield
+    finally:
+        forget_supplied()
+        gin.config._OPERATIVE_CONFIG.update(before)
 
 
 def forget_singletons() -> None:

@@ -1,15 +1,18 @@
 """Refuses bindings that a run would drop, unless the user has overridden what they were for."""
 
 import collections
+import dataclasses
 import inspect
 import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from trax_rl_ext import hyperparams
+from trax_rl_ext.optimizers import Optimizer
 from trax_rl_ext.records import gin_tables
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.trainers.configuration import NOT_BOUND
-from trax_rl_ext.workflows import strictness, user_modules
+from trax_rl_ext.workflows import strictness, unused_code, user_modules
 from trax_rl_ext.workflows.dialects import dialect_in_force
 from trax_rl_ext.workflows.reading import SHIPPED, SWEEP, Statement
 
@@ -20,11 +23,13 @@ _OF_A_RECORD = {"RLTask.use_action_mask", "RLTask.info_keys", "RLTask.n_workers"
 _logger = logging.getLogger(__name__)
 
 
-def refuse_dropped(idle: Sequence[str], trainer: Trainer) -> None:
+def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> None:
     """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
     keys = [x for x in idle if strictness.is_read_at_once(x) or _is_trainers(x)]
-    if trainer._idle_settings and not dialect_in_force():
-        keys += [x for x in gin_tables.bound() if x not in keys and _reason_in_vain(x, trainer)]
+    if not dialect_in_force():
+        keys += unused_code.never_read([x for x in idle if x not in keys], trainer, callback)
+        chosen = (x for x, value in gin_tables.bound().items() if not _is_default_rate(x, value))
+        keys += [x for x in chosen if x not in keys and reason_in_vain(x, trainer)]
     if not keys:
         return
     if dialect_in_force():
@@ -60,10 +65,37 @@ def _is_trainers(key: str) -> bool:
     return inspect.isclass(owner) and issubclass(owner, Trainer)
 
 
-def _reason_in_vain(key: str, trainer: Trainer) -> str | None:
+def reason_in_vain(key: str, trainer: Trainer) -> str | None:
     """Returns why the trainer has taken a binding, but has no use for it."""
-    is_own = _is_trainers(key) and isinstance(trainer, gin_tables.owner_of(key))
+    if _is_replaced_rate(key, trainer):
+        return "beside a schedule, which sets the rate itself"
+    if not (trainer._idle_settings and _is_trainers(key)):
+        return None
+    is_own = isinstance(trainer, gin_tables.owner_of(key))
     return trainer._idle_settings.get(key.rpartition(".")[2]) if is_own else None
+
+
+def _is_replaced_rate(key: str, trainer: Trainer) -> bool:
+    """Whether a binding gives the rate only of optimisers that also have a schedule."""
+    if not (key.endswith(".learning_rate") and strictness.is_supplied(key)):
+        return False
+    if type(rate := gin_tables.resolved(key)) not in (int, float):
+        return False
+    has_schedules = []
+    for name in (x.name for x in dataclasses.fields(trainer) if x.name.endswith("optimizer")):
+        source = getattr(trainer, name, None)
+        with gin_tables.unrecorded():
+            made = source() if callable(source) else source
+        if isinstance(made, Optimizer) and hyperparams.surely(made.learning_rate == rate):
+            schedule = getattr(trainer, name.removesuffix("optimizer") + "lr_schedule", None)
+            has_schedules.append(schedule is not None)
+    return bool(has_schedules) and all(has_schedules)
+
+
+def _is_default_rate(key: str, value: Any) -> bool:
+    """Every run's `config.gin` states that."""
+    parameter = key.endswith(".learning_rate") and gin_tables.parameter_of(key)
+    return bool(parameter and type(value) is float and value == parameter.default)
 
 
 def _is_swept(key: str) -> bool:
@@ -127,7 +159,7 @@ def _cause(key: str, trainer: Trainer) -> str:
     used = type(trainer).__name__
     if not owner:
         return ", since no binding in use names this macro. Remove it"
-    if reason := _reason_in_vain(key, trainer):
+    if reason := reason_in_vain(key, trainer):
         return f" {reason}. Remove it"
     if winners := strictness.bindings_that_supplied(key):
         return f", since {' and '.join(sorted(winners))} is bound too. Change that, or remove this"

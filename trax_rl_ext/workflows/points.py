@@ -16,7 +16,7 @@ from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.runtime import members
 from trax_rl_ext.runtime.plan import Plan
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import strictness
+from trax_rl_ext.workflows import idle_bindings, strictness
 from trax_rl_ext.workflows.sweeps import Choice
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
 
@@ -52,6 +52,7 @@ def points(
     keys = list(choices[0].values)
     of_program = [key for key in keys if key.removeprefix("train_rl.") not in _PLAN]
     winners: dict[str, set[str]] = {key: set() for key in keys}
+    reasons: dict[str, list[str | None]] = {key: [] for key in keys}
     for choice, folder in zip(choices, folders, strict=True):
         configure = functools.partial(vary, choice.bindings)
         configure()
@@ -65,11 +66,18 @@ def points(
             if folder is not None:
                 trainer._subject  # noqa: B018  # What gin has supplied is known only now.
             supplied = {key: strictness.bindings_that_supplied(key) for key in keys}
-            winners = {key: winners[key] | supplied[key] for key in keys}
+            for key in keys:
+                reasons[key].append(idle_bindings.reason_in_vain(key, trainer))
+                winners[key] |= supplied[key]
             unused = (key for key in of_program if key not in supplied[key])
             read_later = frozenset(key for key in unused if not strictness.is_read_at_once(key))
             yield Point(trainer, plan, share, choice, bound, read_later, configure)
     _check_reach(winners)
+    for key, found in reasons.items():
+        if all(found):
+            raise UsageError(
+                f"{key} would have no effect {found[0]}. Sweep a setting that is in use."
+            )
 
 
 def make_member(seed: Any) -> Trainer:

@@ -55,7 +55,7 @@ def train_rl(
     except (TypeError, RunFolderError):
         strictness.check_scopes()  # A misspelt one would explain a missing or changed value.
         raise
-    idle_bindings.refuse_dropped(strictness.check_scopes(), made)
+    idle_bindings.refuse_dropped(strictness.check_scopes(), made, callback)
     if not dry_run:
         with contextlib.closing(made):
             # Nor need its own run_until know this one.
