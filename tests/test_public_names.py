@@ -9,8 +9,10 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import gin
+from jax import Array
 
 import trax_rl_command
 import trax_rl_ext as rl
@@ -18,12 +20,25 @@ import trax_rl_ext as rl
 ROOT = Path(__file__).parent.parent
 
 # Users get these from the package, so how they are made is no promise.
-NOT_CALLED = (Exception, dict, rl.TrainedPolicy)
+NOT_CALLED = (Exception, dict, rl.TrainedPolicy, rl.StoredPolicy, rl.spaces.Masked)
+NOT_CALLED += (rl.core.Builder, rl.core.Fields, rl.core.TrainState, rl.core.Trajectory)
 # A subclass has its bases' too.
 MEMBERS = {
     "MetaPolicy": "adapt evaluate_adaptation",
     "RLTask": "make_env sample",
     "TrainedPolicy": "act reset weights",
+    "buffers.Batches": "plan take",
+    "buffers.Buffer": "add batches has_history init",
+    "core.Algorithm": "update_named with_acting with_changes with_extras with_process with_update",
+    "core.Builder": "auxiliary has_memory network note_idle policy q_critic",
+    "core.Fields": "ahead call extras for_each_step frozen key_for of result_of target",
+    "core.QCritic": "value_of",
+    "core.StateCritic": "value_of",
+    "core.TrainState": "buffer epoch extras key_for logging n_interactions n_steps with_extras",
+    "core.Trajectory": """actions dist_inputs dones extras fields info mask next_observations
+        observations rewards starts terminated truncated with_extras""",
+    "core.Update": "also_training",
+    "trainers.DQNTrainer": "make_head",
     "distributions.Distribution": """Entropy LogProb entropy flags_of_logits kl log_prob mode
         n_inputs noise sample sample_with to_action""",
     "distributions.Gaussian": "mean_and_log_std",
@@ -36,8 +51,9 @@ MEMBERS = {
     "trainers.ActorCriticJointTrainer": "joint_loss",
     "trainers.AdvantageBasedActorCriticTrainer": "policy_loss_given_log_probs",
     "trainers.ActorCriticTrainer": "policy_inputs policy_loss policy_metrics",
-    "trainers.Trainer": """close current_epoch describe evaluate history memory_probe n_interactions
-        run run_until sample_fields to_policy values weights""",
+    "trainers.Trainer": """close current_epoch declare default_epoch describe evaluate evaluate_run
+        history memory_probe missing_from n_interactions run run_until sample_fields to_policy
+        values weights""",
 }
 
 
@@ -65,12 +81,21 @@ def parameters(function):
         yield parameter.kind is parameter.KEYWORD_ONLY, stars + parameter.name + default
 
 
+def filled_in(value):
+    """Returns the fields of a dataclass that only the package sets, which its repr leaves out."""
+    return [x.name for x in getattr(value, "__dataclass_fields__", {}).values() if not x.repr]
+
+
 def described(name, value):
     """Yields the call with its positional arguments, and a line for each other one."""
-    if not callable(value) or (isinstance(value, type) and issubclass(value, NOT_CALLED)):
+    is_type_alias = not (inspect.isclass(value) or inspect.isroutine(value)) or value in (
+        Any,
+        Array,
+    )
+    if is_type_alias or (isinstance(value, type) and issubclass(value, NOT_CALLED)):
         yield name
         return
-    both = list(parameters(value))
+    both = [x for x in parameters(value) if x[1].partition("=")[0] not in filled_in(value)]
     yield f"{name}({', '.join(text for by_name, text in both if not by_name)})"
     yield from (f"{name}(*, {text})" for by_name, text in both if by_name)
 

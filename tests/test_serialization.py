@@ -122,7 +122,7 @@ def test_every_shipped_layer_is_rebuilt_with_the_same_paths_and_computation(name
 def test_every_layer_is_shipped_unless_it_runs_the_users_code():
     capitalised = {name for name in tl.__all__ if name[0].isupper() and "_" not in name}
     others = {name for name in capitalised - {*serialization.BUILDERS} if "Init" not in name}
-    not_layers = {"LayerError", "Network", "Paths", "Steps", "Variables"}
+    not_layers = {"LayerError", "Network", "Paths", "Result", "Steps", "Variables"}
     assert others - not_layers == {"Fn", "Layer", "Memoroid", "PureLayer"}
 
 

@@ -7,24 +7,31 @@ import gin
 
 from trax_rl_ext import (
     advantages,
+    buffers,
     compat,
+    core,
     distributions,
     envs,
     errors,
+    hyperparams,
     layers,
     losses,
     lr_schedules,
     models,
     optimizers,
     plots,
+    settings,
     shapes,
+    spaces,
     terms,
     trainers,
     workflows,
 )
 from trax_rl_ext.envs import RLTask
+from trax_rl_ext.meta_policy import MetaPolicy
 from trax_rl_ext.policy import TrainedPolicy
-from trax_rl_ext.trainers.maml import MetaPolicy
+from trax_rl_ext.stored_policy import StoredPolicy
+from trax_rl_ext.trainer import Trainer
 from trax_rl_ext.workflows.loading import load_policy
 
 __version__ = "0.1.0"
@@ -35,12 +42,17 @@ gin.enter_interactive_mode()
 __all__ = [
     "MetaPolicy",
     "RLTask",
+    "StoredPolicy",
     "TrainedPolicy",
+    "Trainer",
     "advantages",
+    "buffers",
     "compat",
+    "core",
     "distributions",
     "envs",
     "errors",
+    "hyperparams",
     "layers",
     "load_policy",
     "losses",
@@ -48,7 +60,9 @@ __all__ = [
     "models",
     "optimizers",
     "plots",
+    "settings",
     "shapes",
+    "spaces",
     "terms",
     "trainers",
     "workflows",

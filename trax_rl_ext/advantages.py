@@ -19,6 +19,7 @@ from trax_rl_ext.layers import scan_episodes
 from trax_rl_ext.shapes import Array, small_steps_per_turn
 
 __all__ = [
+    "Estimator",
     "close_episodes",
     "discounted_returns",
     "gae",

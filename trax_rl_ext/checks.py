@@ -9,6 +9,7 @@ import functools
 import inspect
 import math
 import numbers
+import os
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar, cast
@@ -56,6 +57,11 @@ Positive = Annotated[float, _number(float, "a number above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, _number(float, "a number of at least 0", lambda x: x >= 0)]
 Fraction = Annotated[float, _number(float, "a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Flag = Annotated[bool, _Rule("True or False", lambda value: isinstance(value, bool))]
+Location = Annotated[
+    Any,
+    # A path becomes text, so that config.gin can hold it. Any other value may be the thing itself.
+    _Rule("", lambda value: True, lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x),
+]
 Factory = Annotated[
     Callable[..., Any], _Rule("a function or class (in gin: @name, without brackets)", callable)
 ]
@@ -87,6 +93,14 @@ def check(name: str, value: Any, annotation: Any) -> Any:
     return value if hyperparams.is_traced(value) else rule.convert(value)
 
 
+def resolved(annotation: Any, scope: dict[str, Any]) -> Any:
+    """`from __future__ import annotations` leaves strings, which must not switch checks off."""
+    try:
+        return eval(annotation, scope) if isinstance(annotation, str) else annotation
+    except NameError:  # Imported for the type checker only.
+        return Any
+
+
 def checked(function: _Function) -> _Function:
     """Decorates a function or method so that `check` is applied to each of its arguments."""
     signature = inspect.signature(function)
@@ -94,14 +108,7 @@ def checked(function: _Function) -> _Function:
 
     @functools.cache
     def annotation_of(name: str) -> Any:
-        annotation = signature.parameters[name].annotation
-        if not isinstance(annotation, str):
-            return annotation
-        # `from __future__ import annotations` leaves strings, which must not switch checks off.
-        try:
-            return eval(annotation, inspect.unwrap(function).__globals__)
-        except NameError:  # Imported for the type checker only.
-            return Any
+        return resolved(signature.parameters[name].annotation, inspect.unwrap(function).__globals__)
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

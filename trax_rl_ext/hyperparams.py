@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+__all__ = ["is_traced", "log", "surely"]
+
 
 def is_traced(value: Any) -> bool:
     """Whether a value is known only when the compiled program runs."""

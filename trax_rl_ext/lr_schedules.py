@@ -15,7 +15,14 @@ from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array
 
-__all__ = ["constant", "linear_decay", "multifactor", "warmup", "warmup_and_rsqrt_decay"]
+__all__ = [
+    "Schedule",
+    "constant",
+    "linear_decay",
+    "multifactor",
+    "warmup",
+    "warmup_and_rsqrt_decay",
+]
 
 Schedule = Callable[[Any], Array]
 

@@ -15,8 +15,6 @@ from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.shapes import Tree
 
-NETWORK_NAME = "policy"
-
 
 class TrainedPolicy:
     """Maps raw observations to valid actions, one at a time. It includes any normaliser."""
@@ -34,9 +32,7 @@ class TrainedPolicy:
         self.action_space = action_space
         self.actor = actor
         # A copy, since further training uses the trainer's arrays up.
-        self.variables = jax.device_put(
-            jax.tree.map(np.array, variables_at(actor.paths, variables))
-        )
+        self.variables = jax.device_put(jax.tree.map(np.array, variables.at(actor.paths)))
         self._memory = actor.blank_memory(variables, spaces.blank_observations(observed_space, 1))
         self._random = np.random.default_rng()
         self._is_start = True
@@ -91,9 +87,3 @@ class TrainedPolicy:
                 "This policy was not trained with a mask beside its observations. Leave "
                 "action_mask out."
             )
-
-
-def variables_at(paths: frozenset[str], variables: tl.Variables) -> tl.Variables:
-    """Returns only the weights and state of the layers with these paths."""
-    weights, state = ({k: v for k, v in part.items() if k in paths} for part in variables[:2])
-    return tl.Variables(weights, state, {})

@@ -8,7 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-__all__ = ["ShapeDtype", "assert_same_shape", "assert_shape_equals", "signature"]
+__all__ = [
+    "Array",
+    "ShapeDtype",
+    "Tree",
+    "assert_same_shape",
+    "assert_shape_equals",
+    "select",
+    "signature",
+]
 
 Array = jax.Array
 Tree = Any

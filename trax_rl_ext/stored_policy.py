@@ -1,6 +1,7 @@
 """A policy in a checkpoint: its description as JSON, and how it is rebuilt from that."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import jax
 from trax_rl_ext import layers as tl
 from trax_rl_ext import serialization, spaces
 from trax_rl_ext.core import Actor, HierarchicalActor
+from trax_rl_ext.core.builder import POLICY
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.layers.lookback import lookbacks
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.quality import QHeads
-from trax_rl_ext.policy import NETWORK_NAME, TrainedPolicy
+from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records.arrays import Arrays, fill
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.shapes import Tree
@@ -49,7 +51,7 @@ def _describe_actor(actor: Actor) -> dict[str, Any]:
         "distribution": describe_part(actor.distribution),
         "encoder": describe_part(encoder),
         "model": describe_part(model),
-        "top": serialization.describe(top),
+        "top": [describe_part(layer) for layer in top],
         "horizons": [layer.horizon for layer in lookbacks(model)],
     }
 
@@ -61,6 +63,13 @@ class StoredPolicy:
     output_dir: str | Path
     description: dict[str, Any]
     arrays: Arrays
+
+    recipe_of = staticmethod(describe_part)
+
+    @staticmethod
+    def exists(output_dir: str | Path) -> bool:
+        """Whether a folder has a checkpoint."""
+        return bool(RunFolder(output_dir, only_policy=True).checkpoints.numbers())
 
     @classmethod
     def read(cls, output_dir: str | Path, best: bool = False) -> "StoredPolicy":
@@ -83,9 +92,14 @@ class StoredPolicy:
     @property
     def is_whole(self) -> bool:
         """Whether it can be rebuilt without any code of the user's."""
-        return not any(
-            "not_shipped" in self.description[part] for part in ("model", "distribution")
-        )
+        stored = self.description
+        parts = [stored["model"], stored["distribution"], *stored["top"]]
+        return not any("not_shipped" in part for part in parts)
+
+    @property
+    def is_meta_trained(self) -> bool:
+        """Whether it is a `MetaPolicy`, which `to_policy` cannot rebuild."""
+        return "adaptation" in self.description
 
     def rebuild(self, recipe: Any, argument: str) -> Any:
         """Returns a part, or raises `UsageError` that asks for it as `load_policy`'s `argument`."""
@@ -103,12 +117,13 @@ class StoredPolicy:
         model: LayerSource | None = None,
         distribution: Distribution | None = None,
         low_level: TrainedPolicy | None = None,
+        top: Sequence[tl.Layer] = (),
     ) -> Actor:
         """Returns the actor, with the parts that are given in place of their recipes."""
         stored = self.description
         distribution = distribution or self.rebuild(stored["distribution"], "distribution")
         model = model or self.rebuild(stored["model"], "model")
-        network = _network(stored, model, distribution, paths)
+        network = self._network(stored, model, distribution, paths, top)
         if "low_level" not in stored:
             return Actor(network, distribution)
         return HierarchicalActor(
@@ -125,10 +140,16 @@ class StoredPolicy:
         return fill(template, self.arrays, "Pass the model that this run trained.")
 
     def to_policy(
-        self, model: LayerSource | None = None, distribution: Distribution | None = None
+        self,
+        model: LayerSource | None = None,
+        distribution: Distribution | None = None,
+        top: Sequence[tl.Layer] = (),
     ) -> TrainedPolicy:
         """Returns a policy that was not meta-trained."""
-        actor, both_spaces = self.actor(tl.Paths(), model, distribution), self.both_spaces
+        actor, both_spaces = (
+            self.actor(tl.Paths(), model, distribution, None, top),
+            self.both_spaces,
+        )
         observations = spaces.blank_observations(both_spaces[0], 1)
         template = jax.eval_shape(actor.init, jax.random.PRNGKey(0), observations)
         return TrainedPolicy(actor, self.filled(template), *both_spaces)
@@ -138,19 +159,32 @@ class StoredPolicy:
         model, distribution = (
             self.rebuild(stored[k], "low_level") for k in ("model", "distribution")
         )
-        return Actor(_network(stored, model, distribution, tl.Paths()), distribution)
+        return Actor(self._network(stored, model, distribution, tl.Paths(), ()), distribution)
 
-
-def _network(
-    stored: dict[str, Any], model: LayerSource, distribution: Distribution, paths: tl.Paths
-) -> tl.Network:
-    top = serialization.rebuild(stored["top"])
-    # With the head on top, the model is only a body, and has no use for the distribution.
-    is_body = any(isinstance(layer, QHeads) for layer in top)
-    arguments: dict[str, Any] = {} if is_body else {"policy_distribution": distribution}
-    layer = build_layer("model", model, **arguments)
-    for part, horizon in zip(lookbacks(layer), stored.get("horizons", ()), strict=False):
-        part.horizon = horizon
-    return tl.Network(
-        tl.Serial(serialization.rebuild(stored["encoder"]), layer, top), NETWORK_NAME, paths
-    )
+    def _network(
+        self,
+        stored: dict[str, Any],
+        model: LayerSource,
+        distribution: Distribution,
+        paths: tl.Paths,
+        own_top: Sequence[tl.Layer],
+    ) -> tl.Network:
+        own = list(own_top)
+        top = [
+            own.pop(0) if own and "not_shipped" in x else self.rebuild(x, "top")
+            for x in stored["top"]
+        ]
+        if own:
+            raise UsageError(
+                f"The policy in {self.output_dir} has no place for {own[0].name}. Let top have "
+                "only the layers of your own that follow the model."
+            )
+        # With the head on top, the model is only a body.
+        is_body = any(isinstance(layer, QHeads) for layer in top)
+        arguments: dict[str, Any] = {} if is_body else {"policy_distribution": distribution}
+        layer = build_layer("model", model, **arguments)
+        for part, horizon in zip(lookbacks(layer), stored.get("horizons", ()), strict=False):
+            part.horizon = horizon
+        return tl.Network(
+            tl.Serial(serialization.rebuild(stored["encoder"]), layer, top), POLICY, paths
+        )

@@ -14,7 +14,6 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.stored_policy import StoredPolicy
-from trax_rl_ext.trainers.maml.storage import is_meta_trained
 
 __all__ = ["ActionSmoothness", "BehaviorCloning", "KLToPolicy", "QScaledCloning", "RewardPredictor"]
 
@@ -65,7 +64,7 @@ def KLToPolicy(output_dir: str, distribution: Distribution | None = None) -> Lay
     if distribution is None:
         return functools.partial(KLToPolicy, output_dir=output_dir)
     stored = StoredPolicy.read(output_dir)
-    if is_meta_trained(stored):
+    if stored.is_meta_trained:
         raise UsageError(f"KLToPolicy needs a run of another trainer than MAML, not {output_dir}.")
     saved = stored.to_policy()
     blank = spaces.blank_observations(saved.observed_space, 1)

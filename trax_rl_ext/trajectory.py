@@ -1,9 +1,11 @@
 """`Trajectory`: steps of experience, as one tree of arrays."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers import Steps, clear_padding
 from trax_rl_ext.shapes import Array, Tree
 
@@ -35,9 +37,40 @@ class Trajectory(NamedTuple):
     own_rewards: Tree = ()
     """Those of the environment beneath the task's wrappers, if it has any. They are only logged."""
     infos: Tree = ()
-    """[B, T, keys]: the numbers under the task's `info_keys`, or NaN. They are only logged too."""
+    """The numbers under the task's `info_keys`, or NaN. No buffer keeps them."""
     misfits: Tree = ()
     """[B, T, entries]: which of a JAX environment's results were changed by storing them."""
+    extras: Mapping[str, Tree] = {}
+    """Further fields by name, which `Algorithm.process` or `Update.prepare` has added."""
+
+    def with_extras(self, **fields: Tree) -> "Trajectory":
+        """Returns the steps with more fields, [B, T, ...], which replace any of their names."""
+        return self._replace(extras={**self.extras, **fields})
+
+    def info(self, key: str) -> Array:
+        """Returns an entry of each step's info, or NaN where it has none. Only `process` can."""
+        if not isinstance(self.infos, Mapping):
+            raise UsageError("No buffer keeps infos. Copy one with `with_extras` in `process`.")
+        if key not in self.infos:
+            raise UsageError(f"The algorithm reads info[{key!r}]. Add that to RLTask.info_keys.")
+        return self.infos[key]
+
+    def fields(self) -> dict[str, Tree]:
+        """Returns the arrays under the names that terms read."""
+        return {
+            "observations": self.observations,
+            "next_observations": self.next_observations,
+            "raw_actions": self.actions,
+            "rewards": self.rewards,
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "dones": self.dones,
+            "starts": self.starts,
+            "mask": self.mask.astype("float32"),
+            "old_dist_inputs": self.dist_inputs,
+            "_memory": self.memory,
+            **self.extras,
+        }
 
     def without_logs(self) -> "Trajectory":
         """Returns what a buffer keeps."""

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from trax_rl_ext.buffers import Ring, Samples, Segments, Tape
+from trax_rl_ext.buffers import Ring, Segments, Tape
 from trax_rl_ext.trajectory import Trajectory
 
 GAMMA, N_ENVS, N_STEPS, N_SLOTS, N_EPOCHS = 0.5, 3, 4, 23, 20
@@ -83,7 +83,7 @@ def batches(buffer, plan):
     """Yields (the world, a batch) after each epoch, for long enough to go round twice."""
     world = World()
     add = jax.jit(lambda contents, new: buffer.add(contents, new, 0)[0])
-    take = jax.jit(lambda contents: Samples(buffer, contents, 0).take(np.uint32(plan)))
+    take = jax.jit(lambda contents: buffer.batches(contents, buffer.length).take(np.uint32(plan)))
     contents = jax.jit(buffer.init)(World().epoch())
     assert not np.any(take(contents)["mask"]), "an empty buffer gave a step"
     for _ in range(N_EPOCHS):
@@ -171,7 +171,7 @@ def test_the_tape_is_episodes_end_to_end_with_a_last_observation_only_where_it_c
     ("make", "n_pieces"), [(Ring, 12), (Tape, 12), (functools.partial(Segments, length=4), 3)]
 )
 def test_a_longer_plan_begins_with_the_shorter(make, n_pieces):
-    samples = Samples(make(N_SLOTS, GAMMA), None, batch_size=12)
+    samples = make(N_SLOTS, GAMMA).batches(None, batch_size=12)
     short, long = (np.asarray(samples.plan(jax.random.PRNGKey(0), n)) for n in (2, 5))
     assert long.shape == (5, n_pieces)
     assert np.array_equal(short, long[:2])

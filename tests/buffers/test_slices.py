@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tests.layers.samples import KEY, OTHER_KEY, assert_close
-from trax_rl_ext.buffers import Slices, cut_into_windows, join_windows
+from trax_rl_ext.buffers.slices import Slices, cut_into_windows, join_windows
 
 NUMBERS = np.arange(1, 22).reshape(3, 7)
 ROWS = {"numbers": NUMBERS, "vectors": np.stack([NUMBERS, -NUMBERS], axis=-1)}

@@ -179,7 +179,10 @@ def test_schedules_and_estimators_of_2020():
 def test_a_q_critic_for_plain_awr():
     agent = make(rl.AWR, q_value=True, q_value_aggregate_max=True, added_policy_slice_length=1)
     agent.run()
-    assert (agent._critic.aggregate, len(next(agent.value_batches_stream()))) == ("max", 4)
+    assert (
+        agent._algorithm.updates[0].prepare[0].critic.options.aggregate,
+        len(next(agent.value_batches_stream())),
+    ) == ("max", 4)
     assert np.isfinite(latest(agent, "metrics/value_loss"))
 
 
@@ -190,7 +193,7 @@ def test_dqn_explores_by_epochs_counts_rewards_by_its_slices_and_scales_its_targ
     assert np.exp(logits).min() == pytest.approx(0.99**3 / 2)
     fields = next(agent._preview("value"))
     assert fields["n_step_rewards"].max() == pytest.approx(1 + 0.99 + 0.99**2)
-    loss = agent._update_named("value").objective.losses["value_loss"]
+    loss = agent._algorithm.update_named("value").objective.losses["value_loss"]
     in_its_units = fields["q_values"] / 100, fields["returns"] / 100, fields["mask"]
     np.testing.assert_allclose(loss(fields), tl.SmoothL1Loss()(in_its_units), rtol=1e-4)
 

@@ -31,7 +31,8 @@ FAULTS = {
     "unsupported_actions": ({"action_space": Text(2)}, "action space Text"),
     "no_steps": ({"max_steps": 0}, "Walk.max_steps must be a whole number of at least 1, or None"),
     "reset_without_state": ({"reset": lambda key: X}, r"must return \(state, observation\)"),
-    "five_results": (stepping(lambda s, a: (s, X, 0.0, False, {})), "is no valid JAX environment"),
+    "truncated": (stepping(lambda s, a: (s, X, 0.0, False, False)), "only a dictionary may follow"),
+    "three_results": (stepping(lambda s, a: (s, X, 0.0)), "is no valid JAX environment"),
     "python_branch": (stepping(lambda s, a: (s, X, 1 if a else 0, False)), "jnp.where"),
     "other_state": (stepping(lambda s, a: (X, X, 0.0, False)), "a state like that of reset"),
     "other_dtype": (

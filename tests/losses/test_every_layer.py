@@ -33,6 +33,7 @@ def is_finite(tree):
 
 def test_the_catalog_lists_every_layer_that_takes_a_mask():
     without_mask = {"PPOObjective", "ProbsRatio"}
+    without_mask |= {"Aggregate", "Reduction", "Thresholds", "AWR_STACK", "ON_POLICY_STACK"}
     without_mask |= {x for x in losses.__all__ if x[0].islower() or x.endswith("Error")}
     assert {name.partition("-")[0] for name in CATALOG} == set(losses.__all__) - without_mask
 

@@ -54,7 +54,8 @@ def test_the_policy_and_its_duals_each_get_only_their_own_gradient(name, expecte
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if CATALOG[name].layer.input_names])
 def test_a_loss_names_its_fields(name):
-    assert CATALOG[name].layer.input_names == tuple(CATALOG[name].stack.split())
+    names = ["raw_actions" if x == "actions" else x for x in CATALOG[name].stack.split()]
+    assert CATALOG[name].layer.input_names == tuple(names)
 
 
 def test_the_td_loss_serves_one_critic_as_it_does_several():

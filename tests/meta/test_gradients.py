@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from tests.meta import samples
 from tests.meta.slow_maml import SlowMAML
 from trax_rl_ext import shapes
-from trax_rl_ext.core.objective import Context
+from trax_rl_ext.core.fields import Context
 
 pytestmark = pytest.mark.integration
 
@@ -61,7 +61,7 @@ class Fixed:
         )
         assert stages[0].terminated.any()
         assert stages[0].truncated.any()
-        self._learner, self._stages, self._settings = trainer._learner, stages, trainer
+        self._algorithm, self._stages, self._settings = trainer._algorithm, stages, trainer
         self.weights = self._state.variables.weights
 
     @functools.cached_property
@@ -70,10 +70,10 @@ class Fixed:
 
     def ours(self, use, index=0):
         """Returns `use(an update, its context)`."""
-        update = self._learner.updates[index]
+        update = self._algorithm.updates[index]
 
         def run(state, stages):
-            batches = update.batches(state, self._learner.shape.join(stages))
+            batches = update.draw(state, self._algorithm.shape.join(stages))
             batch = batches.take(batches.plan(state.key, 1)[0])
             return use(update, Context(state.variables, batch, state.key))
 

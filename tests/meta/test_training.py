@@ -16,8 +16,8 @@ from tests.trainers.catalog import latest, train
 from trax_rl_ext import core
 from trax_rl_ext import layers as tl
 from trax_rl_ext.core import meta
+from trax_rl_ext.core.fields import Context
 from trax_rl_ext.core.meta.learning import Initializations, dominance_weights
-from trax_rl_ext.core.objective import Context
 from trax_rl_ext.errors import UsageError
 
 pytestmark = pytest.mark.integration

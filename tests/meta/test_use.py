@@ -83,7 +83,7 @@ def test_steps_have_their_own_sizes_entropy_bonus_and_fresh_episodes():
 
 
 def test_later_steps_are_half_the_first_by_default_as_in_the_paper():
-    (step,) = samples.make(one_task(), inner_step_size=0.5)._protocol.inner_loop.in_use.steps
+    (step,) = samples.make(one_task(), inner_step_size=0.5)._protocol.adaptation.steps
     assert step.sizes == (0.5, 0.25)
 
 

@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import arrays
 
 from tests.buffers import test_replay as lists
 from trax_rl_ext import advantages
-from trax_rl_ext.buffers import Ring, Samples, Segments, Slices, Tape
-from trax_rl_ext.trainers import targets
+from trax_rl_ext.buffers import Ring, Segments, Slices, Tape
+from trax_rl_ext.core import Targets
 from trax_rl_ext.trajectory import Trajectory
 
 SHAPE, GAMMA, LAMBDA, N_AHEAD = (2, 6), 0.9, 0.7, 2
@@ -44,14 +44,18 @@ def slow_target(steps, row, time, n_ahead, lambda_):
     return reward + GAMMA * (lambda_ * later + (1 - lambda_) * successor)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def estimated(steps, estimator, margin):
-    def value_rows(steps, is_cut):
+class ObservationsAsValues:
+    def value_rows(self, variables, steps, is_cut, key):
         return steps.observations, steps.next_observations
 
-    steps = steps.cleared()
-    windows = targets.make_windows(steps, value_rows, GAMMA, None, margin)
-    return targets.with_targets(steps, windows, estimator)["advantages"]
+    def old_fields(self, variables, steps, values):
+        return {}
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def estimated(steps, estimator, margin):
+    targets = Targets(ObservationsAsValues(), GAMMA, lambda **_: estimator, margin=margin)
+    return targets.estimate(None, steps.cleared())[0].extras["advantages"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,7 @@ def test_a_pass_over_slices_has_each_real_step_once(steps, seed):
 @functools.partial(jax.jit, static_argnums=0)
 def add_and_draw(buffer, contents, new, plan):
     contents, _ = buffer.add(contents, new, 0)
-    return contents, Samples(buffer, contents, 0).take(plan)
+    return contents, buffer.batches(contents, buffer.length).take(plan)
 
 
 @pytest.mark.parametrize(("kind", "length"), [(Ring, 1), (Segments, 3), (Tape, 8)])

@@ -111,7 +111,7 @@ def test_steps_count_towards_the_limit_after_a_resume_with_fewer_in_an_epoch(tmp
 def test_the_devices_evaluation_plays_the_episodes_of_evaluate(env):
     task = rl.RLTask(env, n_envs=3, max_steps=200)
     trainer = VPG(task, model_fn=rl.models.Policy, n_eval_episodes=5, seed=4)
-    evaluation = trainer._evaluation(is_batched=False)
+    evaluation = trainer.compiled_evaluation(is_batched=False)
     returns, _ = jax.jit(evaluation.play)(trainer._learned, evaluation.starts(4))
     np.testing.assert_allclose(returns, trainer.evaluate(5, seed=4), rtol=1e-4)
     assert len(set(returns.tolist())) > 1

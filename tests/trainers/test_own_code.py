@@ -13,8 +13,8 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import trainers, workflows
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records.changes import InForce
-from trax_rl_ext.trainers import hooks
-from trax_rl_ext.trainers.hidden_weights import refuse_hidden_weights
+from trax_rl_ext.records.hidden_weights import refuse_hidden_weights
+from trax_rl_ext.records.idle_hooks import refuse_idle_overrides
 from trax_rl_ext.workflows.reports.settings import read_config
 
 VPG = trainers.PolicyGradientTrainer
@@ -103,7 +103,7 @@ INNER = "policy_loss_given_log_probs"
 )
 def test_a_hook_that_nothing_calls_is_refused(bases, members, message):
     with pytest.raises(UsageError, match=message):
-        hooks.refuse_idle_overrides(type("Mine", tuple(bases), members))
+        refuse_idle_overrides(type("Mine", tuple(bases), members))
 
 
 def test_hooks_that_call_each_other_and_other_members_pass():
@@ -115,8 +115,8 @@ def test_hooks_that_call_each_other_and_other_members_pass():
         def policy_loss(self):
             return tl.Serial(super().policy_loss, self.value_loss)
 
-    hooks.refuse_idle_overrides(Both)
-    hooks.refuse_idle_overrides(type("Replacing", (Warmed,), {"policy_loss": LOSS}))
+    refuse_idle_overrides(Both)
+    refuse_idle_overrides(type("Replacing", (Warmed,), {"policy_loss": LOSS}))
 
 
 def test_weights_inside_a_function_are_refused_unless_that_is_meant():

@@ -148,7 +148,7 @@ def test_pixels_are_scaled_once_if_the_model_does_that_itself():
     body = functools.partial(rl.models.AtariCnn, 1, (2, 2), 3)
     trainer = make_small(PPOTrainer, rl.RLTask(env, n_envs=2), body=body)
     model, white = rl.models.Value(body), env.func(None)
-    critic = trainer._critic.network
+    critic = trainer._algorithm.update_named("value").networks[0]
     model.weights = critic.nested(trainer._state.variables, critic.layer.sublayers[1])[0]
     assert trainer.values([white]) == pytest.approx(model(white[None, None]).item(), rel=1e-5)
     assert trainer.values([white]) != 0

@@ -5,15 +5,22 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from trax_rl_ext.buffers.slices import Slices
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True)
 class LastEpochs:
-    """Keeps the rows of the last `n_epochs` epochs. Rows that are not yet filled are padding."""
+    """Keeps the rows of the last `n_epochs` epochs. Rows that are not yet filled are padding.
 
-    n_epochs: int
+    Its experience is a `Trajectory`, and a batch is slices of `length` steps from that.
+    """
+
+    n_epochs: int = 1
+    length: int = 1
+
+    has_history = True
 
     def init(self, example: Trajectory) -> Tree:
         """Returns the contents of an empty buffer, for epochs of the shape of `example`."""
@@ -34,3 +41,7 @@ class LastEpochs:
             new,
         )
         return contents, contents
+
+    def batches(self, experience: Trajectory, batch_size: int | None) -> Slices:
+        """Returns batches of so many slices, or with None of all, drawn without replacement."""
+        return Slices(experience.fields(), self.length, batch_size)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext.buffers.storage import Pieces, Slots, Storage
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -31,6 +32,8 @@ class Replay(abc.ABC):
     n_td_steps: int = 1
     length: int = 1
     """The most steps in a piece of an episode."""
+    batch_size: int = 128
+    """Steps in a batch, for an update that does not say."""
 
     has_history: ClassVar[bool] = True
     """Whether a row of a batch is a sequence, which memory can run over."""
@@ -43,6 +46,10 @@ class Replay(abc.ABC):
         """Returns (the contents to keep, those to learn from) with one more epoch."""
         contents = contents.add(new, self.length)
         return contents, contents
+
+    def batches(self, experience: Storage, batch_size: int | None) -> "Samples":
+        """Returns batches of so many steps."""
+        return Samples(self, experience, self.n_pieces(batch_size or self.batch_size))
 
     def n_pieces(self, batch_size: int) -> int:
         """Returns how many pieces are drawn for a batch of that many steps."""
@@ -95,14 +102,9 @@ class Replay(abc.ABC):
             "mask": mask.astype(jnp.float32),
             "n_step_rewards": total,
             "discounts": jnp.where(has_ended, 0, self.gamma**n_steps),
-            "_memory": {},
-            "_ahead": {
-                "observations": ahead,
-                "starts": starts,
-                "mask": jnp.ones(starts.shape),
-                "_memory": {},
-            },
+            "_ahead": {"observations": ahead, "starts": starts, "mask": jnp.ones(starts.shape)},
             "_ahead_times": times,
+            **kept.extras,
         }
 
 
@@ -119,6 +121,12 @@ class Segments(Replay):
     """Padded pieces of episodes, [batch_size / length, length]. Each starts from blank memory."""
 
     def n_pieces(self, batch_size: int) -> int:
+        if batch_size % self.length:
+            lower = max(batch_size // self.length, 1) * self.length
+            raise UsageError(
+                f"A batch of {batch_size} steps is no whole number of segments of {self.length}. "
+                f"Make it {lower} or {lower + self.length}, or change segment_length."
+            )
         return batch_size // self.length
 
     def batch(self, contents: Storage, pieces: Pieces) -> dict[str, Tree]:
@@ -150,15 +158,15 @@ class Tape(Replay):
 
 @dataclasses.dataclass(frozen=True)
 class Samples:
-    """Batches of `batch_size` steps from a replay buffer."""
+    """Batches from a replay buffer, each made of `n_pieces` pieces."""
 
     buffer: Replay
     contents: Storage
-    batch_size: int
+    n_pieces: int
 
     def plan(self, key: Array, n_batches: int) -> Array:
         """Returns one row for each of `n_batches` batches, to pass to `take`."""
-        return jax.random.bits(key, (n_batches, self.buffer.n_pieces(self.batch_size)), jnp.uint32)
+        return jax.random.bits(key, (n_batches, self.n_pieces), jnp.uint32)
 
     def take(self, plan: Array) -> dict[str, Tree]:
         """Returns the fields of one batch."""

@@ -26,6 +26,7 @@ class Slots(NamedTuple):
     terminated: Array
     truncated: Array
     starts: Array
+    extras: Tree
     is_step: Array
     ranks: Array
     """How many pieces began before this slot, modulo the number of slots."""

@@ -5,7 +5,7 @@ from trax_rl_ext.compat.checkpoints import TraxFolders
 from trax_rl_ext.compat.importing import install
 from trax_rl_ext.compat.old_gym import from_old_gym
 from trax_rl_ext.compat.real_trax import from_trax
-from trax_rl_ext.trainers import starting
+from trax_rl_ext.runtime import starting
 from trax_rl_ext.workflows import dialects
 
 dialects.DIALECTS["trax"] = gin_files.TraxTranslator

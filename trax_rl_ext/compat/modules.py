@@ -16,7 +16,7 @@ from trax_rl_ext.compat import (
     task,
 )
 from trax_rl_ext.compat.gin_files import RENAMED
-from trax_rl_ext.trainers import hooks
+from trax_rl_ext.core import windows
 
 
 def _of(module: ModuleType, names: str = "") -> dict[str, Any]:
@@ -64,7 +64,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "trax.rl.normalization": small_functions.NORMALIZATION
     | {"Normalize": tl.Normalize, "LayerNormSquash": models.LayerNormSquash},
     "trax.rl.rl_layers": _of(rl_layers),
-    "trax.rl.task": {"RLTask": task.TraxTask, "TrajectoryNp": hooks.TimeStepBatch}
-    | _of(hooks, "TimeStepBatch EnvInfo")
+    "trax.rl.task": {"RLTask": task.TraxTask, "TrajectoryNp": windows.TimeStepBatch}
+    | _of(windows, "TimeStepBatch EnvInfo")
     | _of(playing, "Trajectory play"),
 }

@@ -40,6 +40,11 @@ class Actor:
     """Other networks that read observations. Acting keeps their memory up to date too."""
 
     @property
+    def model(self) -> tl.Layer:
+        """The part of its network between the encoder and any heads, mask and acting layers."""
+        return self.network.layer.sublayers[1]
+
+    @property
     def networks(self) -> tuple[tl.Network, ...]:
         """All networks that read observations."""
         return (self.network, *self.followers)

@@ -3,58 +3,132 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes, spaces
-from trax_rl_ext.buffers import LastEpochs, Replay
+from trax_rl_ext.buffers import Buffer
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
+from trax_rl_ext.core.critics import Runner
 from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.core.returns import ReturnTracker
 from trax_rl_ext.core.rollout import EpochShape
-from trax_rl_ext.core.state import Totals, TrainState, tally
+from trax_rl_ext.core.state import TrainState
 from trax_rl_ext.core.update import Update
 from trax_rl_ext.core.update_orders import UpdateOrder, in_phases
+from trax_rl_ext.core.user_code import blaming, name_of, refuse_other_state
+from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
 RETURN, LENGTH = "rl/avg_return", "rl/avg_episode_length"
-_SHAPED_REWARD, _SHAPER = "rl/avg_shaped_reward", "The output of reward_layer"
 
-
-class RewardShaper(Protocol):
-    """Gives new steps the rewards that are learned from."""
-
-    def __call__(
-        self, variables: tl.Variables, new: Trajectory, key: Array, creates: bool
-    ) -> tuple[Array, tl.Variables]:
-        """Returns them, and the variables with its new state, or with those that it `creates`."""
+Process = Callable[[TrainState, Trajectory], tuple[TrainState, Trajectory]]
+"""Maps the state and an epoch's new steps to both, before those are stored."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
-    """Who acts, what is kept, and the updates that run after each collection."""
+    """Who acts, what is kept, and the updates that run after each collection.
+
+    Its `with_` methods return a changed copy, so that a subclass can extend a trainer's algorithm.
+    """
 
     actor: Actor
-    buffer: LastEpochs | Replay
+    buffer: Buffer
     updates: Sequence[Update]
-    gamma: float
-    cadence: UpdateOrder = in_phases
+    _: dataclasses.KW_ONLY
+    order: UpdateOrder = in_phases
+    acting: Sequence[tl.Layer] = ()
+    """Layers on the policy's output, which give the inputs of the distribution that acts."""
+    process: Sequence[Process] = ()
+    """They run in order. The logs keep the environment's own rewards and episodes."""
+    extras: Mapping[str, Tree] = dataclasses.field(default_factory=dict)
+    """What `TrainState.extras` starts as. Each scalar is a field of every update too."""
+    schedules: Mapping[tl.Layer, Callable[[TrainState], Array]] = dataclasses.field(
+        default_factory=dict
+    )
+    """For a layer whose state is one number, that number for the next epoch."""
     n_warmup_interactions: int = 0
     """An epoch that begins before so many acts at random, and learns nothing."""
-    schedules: Mapping[str, Callable[[TrainState], Array]] = dataclasses.field(default_factory=dict)
-    """By a layer's path, its state for the next epoch."""
-    reward_shaper: RewardShaper | None = None
-    frozen: frozenset[str] = frozenset()
-    """The paths of layers whose state stays as it is. The updates know them too."""
-    info_keys: Sequence[str] = ()
-    """What the last axis of the experience's `infos` holds."""
+    dataset: Any = None
+    """A Minari dataset, or its id or folder, whose steps take the place of the environment's."""
+    n_offline_epochs: int | None = None
+    """After so many, the environment takes over from the dataset. None means never."""
+    value_of: Callable[[Runner, Array], Array] | None = None
+    """Maps (a runner, actions) to the critic's values, for `Trainer.values`."""
+    value_unit: Callable[[TrainState], Any] = lambda state: 1.0
+    """The reward that a value of 1 stands for."""
+    checks: Sequence[Callable[["Algorithm"], None]] = ()
+    """Each may raise `UsageError` for the whole algorithm, with any extensions and extra terms."""
+
+    # A trainer fills these in.
+    gamma: float = dataclasses.field(default=1.0, repr=False)
+    info_keys: Sequence[str] = dataclasses.field(default=(), repr=False)
+    frozen: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
+    initializers: Sequence[Callable[[TrainState, Trajectory], tl.Variables]] = dataclasses.field(
+        default=(), repr=False
+    )
 
     _tags: ClassVar[tuple[str, ...]] = (RETURN, LENGTH)
+
+    def update_named(self, name: str) -> Update:
+        """Returns one of the updates."""
+        by_name = {update.name: update for update in self.updates}
+        if name not in by_name:
+            raise UsageError(
+                f"There is no update {name!r}.{suggestion(name, by_name)} This algorithm has "
+                f"{' and '.join(map(repr, by_name))}."
+            )
+        return by_name[name]
+
+    def with_update(self, update: Update, before: str | None = None) -> Self:
+        """Returns it with one more update: the last, or before the one of that name."""
+        updates = list(self.updates)
+        names = [x.name for x in updates]
+        updates.insert(
+            names.index(self.update_named(before).name) if before else len(names), update
+        )
+        return dataclasses.replace(self, updates=updates)
+
+    def with_changes(self, name: str, **changes: Any) -> Self:
+        """Returns it with other attributes for the update of this name.
+
+        `losses`, `metrics` and `fields` join the update's, where they replace those of their
+        names, and None removes one. `prepare` follows the update's own.
+        """
+        old = self.update_named(name)
+        for part in changes.keys() & {"losses", "metrics", "fields"}:
+            joined = {**getattr(old, part), **changes[part]}
+            changes[part] = {key: value for key, value in joined.items() if value is not None}
+        changes["prepare"] = [*old.prepare, *changes.get("prepare", ())]
+        new = dataclasses.replace(old, **changes)
+        return dataclasses.replace(self, updates=[new if x is old else x for x in self.updates])
+
+    def with_process(self, step: Process) -> Self:
+        """Returns it with one more step of `process`, the last."""
+        return dataclasses.replace(self, process=[*self.process, step])
+
+    def with_extras(self, **first_values: Tree) -> Self:
+        """Returns it with more state of its own."""
+        for name in first_values.keys() & self.extras.keys():
+            raise UsageError(f"The algorithm has an extra {name!r} already. Choose another name.")
+        return dataclasses.replace(self, extras={**self.extras, **first_values})
+
+    def with_acting(self, *layers: tl.Layer) -> Self:
+        """Returns it with more layers between the policy and the distribution that acts."""
+        return dataclasses.replace(self, acting=[*self.acting, *layers])
+
+    @property
+    def policy_update(self) -> Update:
+        """The update named `policy`, or else the first."""
+        return next((x for x in self.updates if x.name == "policy"), None) or next(
+            (x for x in self.updates if "policy" in x.aliases), self.updates[0]
+        )
 
     def is_warming_up(self, state: TrainState) -> Array | None:
         """Whether the epoch that follows `state` is part of the warm-up, if there is one."""
@@ -67,77 +141,76 @@ class Algorithm:
 
     def init(self, key: Array, space: spaces.Space, shape: EpochShape) -> TrainState:
         """Returns the state before the first epoch. Tracing this checks every layer."""
-        tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
-        tags += [f"info/{key}" for key in self.info_keys]
         observations = spaces.blank_observations(space, shape.n_envs)
         checked_values = [name for update in self.updates for name in update.checked_values]
-        if self.reward_shaper is not None:
-            tags, checked_values = [*tags, _SHAPED_REWARD], [*checked_values, _SHAPER]
-        state = TrainState(
-            key=key,
-            epoch=jnp.zeros((), jnp.int32),
-            interactions=jnp.zeros(2, jnp.int32),
-            variables=tl.Variables({}, {}, {}),
-            target_weights={},
-            slots={},
-            n_steps={},
-            buffer=(),
-            returns=ReturnTracker.empty(shape.n_envs),
-            totals={tag: jnp.zeros(4) for tag in tags},
-            non_finite=NonFinite.none(observations, checked_values),
+        checked_values += map(_output_of, self.process)
+        state = TrainState.blank(
+            key, ReturnTracker.empty(shape.n_envs), NonFinite.none(observations, checked_values)
         )
-        variables = self._init_variables(state.key_for("weights"), observations)
-        example = self.actor.blank_rows(variables, observations, shape.n_steps)
-        if self.reward_shaper is not None:
-            _, variables = self.reward_shaper(variables, example, state.key_for("weights"), True)
-        state = state._replace(variables=variables, buffer=self.buffer.init(example))
-        experience = self.blank_experience(state, space, shape)
+        state = state._replace(
+            variables=self._init_variables(state.key_for("weights"), observations),
+            # With a dtype of its own, since a Python number would take that of what it meets.
+            extras=jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), dict(self.extras)),
+        )
+        played = self.actor.blank_rows(state.variables, observations, shape.n_steps)
+        for initialize in self.initializers:
+            state = state._replace(variables=initialize(state, played))
+        for targets in filter(None, (update.targets for update in self.updates)):
+            copies = targets.init(state.variables.weights)
+            state = state._replace(target_weights=state.target_weights | copies)
+        after, example = self.processed(state, played)
+        tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
+        tags += [*after.totals, *(f"info/{key}" for key in self.info_keys)]
+        state = state.with_tags(tags)._replace(buffer=self.buffer.init(example))
+        experience = self.buffer.add(state.buffer, example, state.epoch)[1]
         for update in self.updates:
             state = update.init(state, experience)
         return self._follow_schedules(state)
 
-    def blank_experience(self, state: TrainState, space: spaces.Space, shape: EpochShape) -> Tree:
-        """Returns what the updates draw batches from, in an epoch of zeros."""
-        observations = spaces.blank_observations(space, shape.n_envs)
-        example = self.actor.blank_rows(state.variables, observations, shape.n_steps)
-        return self.buffer.add(state.buffer, example, state.epoch)[1]
+    def experience_after(self, state: TrainState, played: Trajectory) -> Tree:
+        """Returns what the updates would draw batches from after these steps."""
+        _, new = self.processed(state, played.cleared())
+        return self.buffer.add(state.buffer, new, state.epoch)[1]
 
-    def with_shaped_rewards(
-        self, state: TrainState, new: Trajectory
-    ) -> tuple[TrainState, Trajectory]:
-        """Returns both after any reward shaper. The environment's rewards stay in the logs."""
-        if self.reward_shaper is None:
-            return state, new
-        rewards, variables = self.reward_shaper(
-            state.variables, new, state.key_for("rewards"), False
-        )
-        totals = tally(state.totals, {_SHAPED_REWARD: rewards}, new.mask)
-        new = new._replace(rewards=rewards, own_rewards=new.logged_rewards)
-        return state._replace(variables=variables, totals=totals), new
+    def processed(self, state: TrainState, played: Trajectory) -> tuple[TrainState, Trajectory]:
+        """Returns the state after `process`, and the steps as the buffer gets them."""
+        new = played._replace(infos=self._infos(played))
+        for step in self.process:
+            with blaming(step):
+                result = step(state, new)
+            if type(result) is not tuple or len(result) != 2 or type(result[1]) is not Trajectory:
+                raise UsageError(f"{name_of(step)} must return (state, trajectory).")
+            state, new = refuse_other_state(step, state, result[0]), result[1]
+            _refuse_other_shapes(step, new, played.mask.shape)
+            new = new.cleared()
+            non_finite = state.non_finite.checking({_output_of(step): new.rewards.sum()})
+            state = state._replace(non_finite=non_finite)
+        return state, new.without_logs()
 
     def learn(self, state: TrainState, new: Trajectory, is_recorded: bool = False) -> TrainState:
         """Ends an epoch: stores its experience and runs the updates.
 
         The returns of recorded episodes say nothing of the policy, so they are not logged.
         """
-        held = {path: value for path, value in state.variables.state.items() if path in self.frozen}
-        state, new = self.with_shaped_rewards(state, played := new.cleared())
-        tracker, returns, lengths = state.returns.follow(new, self.gamma)
-        totals, non_finite = state.totals, state.non_finite.checking_experience(played, lengths)
+        held, played = state.variables.at(self.frozen).state, new.cleared()
+        so_far = state.non_finite
+        state, new = self.processed(state, played)
+        learned_from = played._replace(rewards=new.rewards, own_rewards=played.logged_rewards)
+        tracker, returns, lengths = state.returns.follow(learned_from, self.gamma)
+        non_finite = so_far.checking_experience(played, lengths)
+        if self.process:  # What it found may only follow from what the environment gave.
+            non_finite = non_finite.or_else(state.non_finite)
         if not is_recorded:
-            totals = self._tally_episodes(totals, returns, lengths, new.dones)
-            for index, key in enumerate(self.info_keys):
-                values = new.infos[..., index]
-                totals = tally(totals, {f"info/{key}": values}, new.mask & ~jnp.isnan(values))
-        if self.reward_shaper is not None:
-            non_finite = non_finite.checking({_SHAPER: new.rewards.sum()})
-        new = new.without_logs()
+            state = self._log_episodes(state, returns, lengths, played.dones)
+            for key, values in self._infos(played).items():
+                state = state.logging({f"info/{key}": values}, played.mask & ~jnp.isnan(values))
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
-        # The updates' loops carry the state, and need neither of its large parts.
+        # The updates' loops carry the state, so its large parts stay out unless they may change.
+        may_write = any(update.after_step for update in self.updates)
         light = state._replace(
-            returns=tracker, totals=totals, non_finite=non_finite, buffer=(), envs=()
+            returns=tracker, non_finite=non_finite, buffer=buffer if may_write else (), envs=()
         )
-        run_updates = functools.partial(self.cadence, self.updates, experience)
+        run_updates = functools.partial(self.order, self.updates, experience)
         is_warming_up = self.is_warming_up(state)
         light = (
             run_updates(light)
@@ -145,23 +218,32 @@ class Algorithm:
             else shapes.when(~is_warming_up, run_updates, light)
         )
         # Only now, so that the policy which learns starts as exactly the one that acted.
-        variables = self._absorb_statistics(light.variables, new)
-        variables = variables._replace(state=variables.state | held)
+        variables = self._absorb_statistics(light.variables, played)
         state = light._replace(
-            epoch=state.epoch + 1, variables=variables, buffer=buffer, envs=state.envs
+            epoch=state.epoch + 1,
+            variables=variables._replace(state=variables.state | held),
+            buffer=light.buffer if may_write else buffer,
+            envs=state.envs,
         )
-        return self._follow_schedules(state.counting(new.mask.sum()))
+        return self._follow_schedules(state.counting(played.mask.sum()))
+
+    def _infos(self, played: Trajectory) -> dict[str, Array]:
+        """A recording has none."""
+        missing = jnp.full((*played.mask.shape, len(self.info_keys)), jnp.nan)
+        columns = missing if isinstance(played.infos, tuple) else played.infos
+        return {key: columns[..., index] for index, key in enumerate(self.info_keys)}
 
     def _init_variables(self, key: Array, observations: Tree) -> tl.Variables:
         return self.actor.init(key, observations)
 
-    def _tally_episodes(
-        self, totals: Totals, returns: Array, lengths: Array, ends: Array
-    ) -> Totals:
-        return tally(totals, {RETURN: returns, LENGTH: lengths}, ends)
+    def _log_episodes(
+        self, state: TrainState, returns: Array, lengths: Array, ends: Array
+    ) -> TrainState:
+        return state.logging({RETURN: returns, LENGTH: lengths}, ends)
 
     def _follow_schedules(self, state: TrainState) -> TrainState:
-        values = {k: jnp.float32(at(state)) for k, at in self.schedules.items()}
+        path_of = self.actor.network.path_of
+        values = {path_of(layer): jnp.float32(at(state)) for layer, at in self.schedules.items()}
         variables = state.variables._replace(state=state.variables.state | values)
         return state._replace(variables=variables)
 
@@ -176,3 +258,18 @@ class Algorithm:
                 )
                 state |= {path: after[path] for path in sorted(paths)}
         return variables._replace(state=state)
+
+
+def _output_of(step: Process) -> str:
+    return f"The output of {name_of(step)}"
+
+
+def _refuse_other_shapes(step: Process, new: Trajectory, leading: tuple[int, ...]) -> None:
+    columns = {"rewards": new.rewards, **new.extras}
+    for name, column in columns.items():
+        found = [jnp.shape(x)[: None if name == "rewards" else 2] for x in jax.tree.leaves(column)]
+        if set(found) - {leading}:
+            raise UsageError(
+                f"{name_of(step)} must return {name} for each step, {list(leading)}, but returns "
+                f"{shapes.describe(column)}."
+            )

@@ -65,7 +65,7 @@ class CompiledEvaluation:
             is_first = jnp.full(n_episodes, now.n_steps == 0)
             decision = actor.act(variables, now.memory, now.observations, is_first, no_noise)
             step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, now.n_steps)
-            states, observations, rewards, terminated, misfits = jax.vmap(rollout.step)(
+            states, observations, rewards, terminated, misfits, _ = jax.vmap(rollout.step)(
                 now.states, decision.actions, step_keys
             )
             is_sound = _is_finite((now.observations, observations))

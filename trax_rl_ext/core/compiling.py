@@ -83,13 +83,17 @@ def jit_in_place(function: Callable[..., Any]) -> Program:
     return Program(function, donated=() if jax.debug_nans.value else (0,))
 
 
-def jit_repeatably(function: Callable[..., Any], static_argnums: int | None = None) -> Any:
+def jit_repeatably(
+    function: Callable[..., Any], static_argnums: int | tuple[int, ...] | None = None
+) -> Any:
     """Compiles a function that needs no options but a GPU's, which make it deterministic."""
     options = _for_device(cpu={}, gpu=_for_many_calls_of_a_gpu()) or None
     return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
 
 
-def jit_stage(function: Callable[..., Any], static_argnums: int) -> Callable[..., Any]:
+def jit_stage(
+    function: Callable[..., Any], static_argnums: int | tuple[int, ...]
+) -> Callable[..., Any]:
     """Like `jit_repeatably`, for a function that is also a part of larger programs.
 
     JAX takes options only for a whole program, so those of the larger one then hold.

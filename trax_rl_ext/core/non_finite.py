@@ -77,6 +77,10 @@ class NonFinite:
 
         return shapes.when(jnp.stack([x.any() for x in broken]).any(), locate, self)
 
+    def or_else(self, later: "NonFinite") -> "NonFinite":
+        """Notes what `later` has found, unless this has found something."""
+        return self._noting(later.is_found, *later.found)
+
     def raise_if_found(self) -> None:
         """Raises `TrainingError`, on the host."""
         number, index, step = np.asarray(self.found).tolist()

@@ -1,6 +1,5 @@
-"""Named losses and metrics, and the fields that they read."""
+"""Named losses and metrics, and their sum as a function of the weights."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,38 +10,13 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
-from trax_rl_ext.core import pieces
-from trax_rl_ext.core.state import derive_key
-from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.core.fields import Context, Derivations, Fields
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.frame import Collection, Mode
-from trax_rl_ext.layers.network import Result, paths_of
+from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.shapes import Array, Tree
-
-Batch = Mapping[str, Tree]
-"""Arrays [B, T, ...] by name: at least `observations`, `mask`, `starts` and `_memory`."""
-Derivations = Mapping[str, Callable[["Fields"], Tree]]
-
-
-class Context(NamedTuple):
-    """All that terms are evaluated on."""
-
-    variables: tl.Variables
-    batch: Batch
-    key: Array
-    target_weights: Mapping[str, Tree] = {}
-    n_interactions: Array | float = 0.0
-    """Where the schedules of the terms' weights stand."""
-
-    def weights_at(self, paths: frozenset[str]) -> Collection:
-        """Returns the weights of the layers with these paths."""
-        return {path: value for path, value in self.variables.weights.items() if path in paths}
-
-    def using(self, weights: Collection) -> "Context":
-        """Returns the context with some of its weights replaced."""
-        variables = self.variables._replace(weights=self.variables.weights | weights)
-        return self._replace(variables=variables)
 
 
 class Evaluation(NamedTuple):
@@ -54,95 +28,6 @@ class Evaluation(NamedTuple):
 
 
 LossFunction = Callable[[Collection], tuple[Array, Evaluation]]
-
-
-class Fields:
-    """A batch, and what can be derived from it. A field is computed when it is first read.
-
-    Names that begin with an underscore are not offered to users.
-    """
-
-    def __init__(self, context: Context, derivations: Derivations, mode: Mode | None) -> None:
-        """With `mode` None, networks create the variables that they lack."""
-        self.variables = context.variables
-        self._target_weights = context.target_weights
-        self._values = dict(context.batch)
-        self._derivations = derivations
-        self._key = context.key
-        self._mode = mode
-        self._results: dict[tl.Network, Result] = {}
-
-    def __getitem__(self, name: str) -> Tree:
-        if name not in self._values:
-            if name not in self._derivations:
-                known = self._public_names
-                raise UsageError(
-                    f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
-                    f"update are: {', '.join(known)}."
-                )
-            self._values[name] = self._derivations[name](self)
-        return self._values[name]
-
-    def public(self) -> dict[str, Tree]:
-        """Returns all that a term can read. A field that this model cannot give is left out."""
-        found = {}
-        for name in self._public_names:
-            with contextlib.suppress(UsageError):
-                found[name] = self[name]
-        return found
-
-    @property
-    def _public_names(self) -> list[str]:
-        return sorted(name for name in {*self._values, *self._derivations} if name[0] != "_")
-
-    def key_for(self, purpose: str) -> Array:
-        """Returns this batch's key for one purpose."""
-        return derive_key(self._key, purpose)
-
-    def on(self, name: str) -> "Fields":
-        """Returns the batch that is in the field `name`, with the same weights."""
-        context = Context(self.variables, self[name], self.key_for(name), self._target_weights)
-        return Fields(context, {}, self._mode)
-
-    def result_of(self, network: tl.Network, *more: Array) -> Result:
-        """Runs a network on the observations, once: `more` inputs must always be the same."""
-        if network not in self._results:
-            inputs = from_stack((self["observations"], *more))
-            self._results[network] = self.call(network, inputs, is_by_rows=True)
-        return self._results[network]
-
-    def frozen(self, network: tl.Network, *more: Array) -> Result:
-        """Runs a network as in evaluation. A gradient reaches `more` inputs, but no weight."""
-        return self._with_weights(jax.lax.stop_gradient(self.variables.weights), network, more)
-
-    def target(self, network: tl.Network, *more: Array) -> Result:
-        """The same, with the weights of its target network."""
-        return self._with_weights(self._target_weights, network, more)
-
-    def call(self, network: tl.Network, inputs: Any, is_by_rows: bool = False) -> Result:
-        """Runs a network from the memory at the batch's first step, and keeps its new state.
-
-        One that treats each row by itself, as a model does, can take a large batch in pieces.
-        """
-        variables, steps = self._context()
-        if self._mode is None:
-            result = network.init(variables, inputs, self._key, steps)
-        elif is_by_rows:
-            result = pieces.over_batch(network, variables, inputs, self._key, self._mode, steps)
-        else:
-            result = network.apply(variables, inputs, self._key, self._mode, steps)
-        self.variables = result.variables._replace(memory={})
-        return result
-
-    def _with_weights(self, weights: Tree, network: tl.Network, more: tuple[Array, ...]) -> Result:
-        variables, steps = self._context()
-        inputs = from_stack((self["observations"], *more))
-        variables, key = variables._replace(weights=weights), jax.random.PRNGKey(0)
-        return pieces.over_batch(network, variables, inputs, key, "eval", steps)
-
-    def _context(self) -> tuple[tl.Variables, tl.Steps]:
-        memory = jax.tree.map(lambda x: x[:, 0], self["_memory"])
-        return self.variables._replace(memory=memory), tl.Steps(self["mask"] != 0, self["starts"])
 
 
 @dataclasses.dataclass(frozen=True)

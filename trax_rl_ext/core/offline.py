@@ -34,6 +34,11 @@ class OfflineDriver(Driver):
         self._ends = np.cumsum(recording.lengths)
         self._learn_recorded = jit_in_place(self._learn)
 
+    @property
+    def n_recorded_steps(self) -> int:
+        """The size of the recording."""
+        return int(self._ends[-1])
+
     def advance(
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:

@@ -15,10 +15,10 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from trax_rl_ext import shapes
+from trax_rl_ext.buffers import Batch, Batches
 from trax_rl_ext.core.algorithm import Algorithm
-from trax_rl_ext.core.objective import Batch
 from trax_rl_ext.core.state import TrainState
-from trax_rl_ext.core.update import Batches, Update
+from trax_rl_ext.core.update import Update
 from trax_rl_ext.shapes import Array, Tree
 
 _ROWS = "rows"
@@ -116,9 +116,8 @@ class Placement:
         """Returns the algorithm in which each device takes a part of every batch."""
 
         def divided(update: Update) -> Update:
-            return dataclasses.replace(
-                update, batches=lambda *sources: _Divided(update.batches(*sources), self)
-            )
+            whole: Any = update.batches
+            return dataclasses.replace(update, batches=lambda *x: _Divided(whole(*x), self))
 
         return dataclasses.replace(learner, updates=[divided(x) for x in learner.updates])
 

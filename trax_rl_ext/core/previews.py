@@ -8,7 +8,7 @@ import jax
 
 from trax_rl_ext.core.algorithm import Algorithm
 from trax_rl_ext.core.drivers import Driver
-from trax_rl_ext.core.objective import Context, Fields
+from trax_rl_ext.core.fields import Context, Fields
 from trax_rl_ext.core.state import TrainState
 from trax_rl_ext.core.update import Update
 
@@ -16,17 +16,16 @@ _PLANS_AT_ONCE = 64
 
 
 def preview_fields(
-    driver: Driver, learner: Algorithm, update: Update, state: TrainState
+    driver: Driver, algorithm: Algorithm, update: Update, state: TrainState
 ) -> Iterator[Fields]:
     """Yields batches without end, from the buffer and one more epoch of the present policy."""
     state = driver.placement.gather(state)
-    new = learner.with_shaped_rewards(state, driver.preview(state).cleared())[1].without_logs()
-    _, experience = jax.jit(learner.buffer.add)(state.buffer, new, state.epoch)
+    experience = jax.jit(algorithm.experience_after)(state, driver.preview(state))
     state, experience = jax.device_put((state._replace(buffer=()), experience))
-    batches = update.batches(state, experience)
+    batches = update.draw(state, experience)
     key_of = functools.partial(jax.random.fold_in, state.key_for("preview"))
     for round_ in itertools.count():
         for index, plan in enumerate(batches.plan(key_of(round_), _PLANS_AT_ONCE)):
             key = jax.random.fold_in(key_of(round_), index)
-            context = Context(state.variables, batches.take(plan), key, state.target_weights)
+            context = Context.of(state, batches.take(plan), key)
             yield update.objective.fields(context)

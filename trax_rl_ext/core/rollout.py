@@ -1,6 +1,7 @@
 """Collects an epoch's experience from environments written in JAX."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ from trax_rl_ext import shapes, spaces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.compiling import scan_unrolled
 from trax_rl_ext.envs import JaxEnv
+from trax_rl_ext.envs.jax_env import stepped
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import fitting
 from trax_rl_ext.trajectory import Trajectory
@@ -23,6 +26,11 @@ class EpochShape(NamedTuple):
     n_steps: int
     whole_episodes: bool
     """Whether each environment plays one new episode, and the rest of its row is padding."""
+
+    @classmethod
+    def of_steps(cls, n_envs: int, n_interactions: int) -> "EpochShape":
+        """Returns the least epoch with that many steps, and as many in each environment."""
+        return cls(n_envs, -(-n_interactions // n_envs), whole_episodes=False)
 
 
 class Episodes(NamedTuple):
@@ -42,6 +50,7 @@ class Rollout:
     max_steps: int | None
     actor: Actor
     shape: EpochShape
+    info_keys: Sequence[str] = ()
 
     def start(self, variables: tl.Variables, key: Array) -> Episodes:
         """Returns new episodes."""
@@ -69,7 +78,7 @@ class Rollout:
             decision = self.actor.act(
                 variables, now.memory, now.observations, starts, noise, is_random
             )
-            states, observations, rewards, terminated, misfits = jax.vmap(self.step)(
+            states, observations, rewards, terminated, misfits, infos = jax.vmap(self.step)(
                 now.states, decision.actions, keys
             )
             count = now.n_steps + 1
@@ -90,6 +99,7 @@ class Rollout:
                 starts=starts,
                 dist_inputs=decision.dist_inputs,
                 memory=now.memory,
+                infos=infos,
                 misfits=_either(misfits, misfits_of_reset),
             )
 
@@ -107,12 +117,22 @@ class Rollout:
         state, observation = self.env.reset(key)
         return state, self._stored(observation), self._misfits(observation, False)
 
-    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Tree, Array, Array, Tree]:
-        """Returns its (state, observation, reward, terminated, misfits or None)."""
+    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, ...]:
+        """Returns its (state, observation, reward, terminated, misfits or None, infos)."""
         element = spaces.traced_action(self.env.action_space, action)
-        state, observation, reward, terminated = self.env.step(state, element, key)
+        state, observation, reward, terminated, info = stepped(self.env, state, element, key)
         results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
-        return state, *results, self._misfits(observation, terminated)
+        return state, *results, self._misfits(observation, terminated), self._numbers(info)
+
+    def _numbers(self, info: Mapping[str, Any]) -> Tree:
+        numbers = [jnp.float32(info.get(key, jnp.nan)) for key in self.info_keys]
+        for key, number in zip(self.info_keys, numbers, strict=True):
+            if number.size != 1:
+                raise UsageError(
+                    f"RLTask.info_keys can take only single numbers, but {key!r} is "
+                    f"{shapes.describe(number)}. Leave it out, or reduce it in the environment."
+                )
+        return jnp.stack([number.reshape(()) for number in numbers]) if numbers else ()
 
     def _misfits(self, observation: Tree, terminated: Any) -> Tree:
         """Flags each array of the observation, then `terminated`, unless dtypes rule all out."""

@@ -1,7 +1,7 @@
 """`TrainState`: everything that training changes, as one tree of arrays."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -43,6 +43,33 @@ class TrainState(NamedTuple):
     """Those of a meta-learner that has several."""
     hyperparams: Mapping[str, Array] = {}
     """The settings in which the runs of a population differ, by their keys in gin."""
+    extras: Mapping[str, Tree] = {}
+    """The algorithm's own state, such as a multiplier or counts."""
+
+    @classmethod
+    def blank(cls, key: Array, returns: ReturnTracker, non_finite: NonFinite) -> "TrainState":
+        """Returns one at the first epoch, which has no variables yet."""
+        counts = jnp.zeros((), jnp.int32), jnp.zeros(2, jnp.int32)
+        return cls(key, *counts, Variables({}, {}, {}), {}, {}, {}, (), returns, {}, non_finite)
+
+    def with_extras(self, **values: Tree) -> "TrainState":
+        """Returns the state with new values for some of its `extras`."""
+        return self._replace(extras={**self.extras, **values})
+
+    def with_tags(self, tags: Iterable[str]) -> "TrainState":
+        """Returns the state with an empty total for each of these tags that has none."""
+        return self._replace(totals={tag: jnp.zeros(4) for tag in tags} | self.totals)
+
+    def logging(self, values: Mapping[str, Any], where: Any = True) -> "TrainState":
+        """Returns the state with values for the next report, which gives each tag's mean.
+
+        Of an array, each entry counts at which `where` is true.
+        """
+        totals = self.with_tags(values.keys() - self.totals.keys()).totals
+        for tag, value in values.items():
+            counts = jnp.broadcast_to(where, jnp.shape(value)) if jnp.ndim(value) else where
+            totals = tally(totals, {tag: value}, counts)
+        return self._replace(totals=totals)
 
     @property
     def n_interactions(self) -> Array:

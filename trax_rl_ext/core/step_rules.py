@@ -97,10 +97,7 @@ class GradientStep:
 
 @dataclasses.dataclass(frozen=True)
 class SplitStep:
-    """One gradient for two optimisers: `other` steps the weights at `paths`, and `main` the rest.
-
-    So a temperature or a multiplier has its own rate, and no part in the clipping of the rest.
-    """
+    """One gradient, with which `other` steps the weights at `paths` and `main` the rest."""
 
     main: GradientStep
     other: GradientStep

@@ -20,7 +20,7 @@ class TargetNetworks:
 
     networks: Sequence[tl.Network]
     tau: float
-    sync_freq: int
+    sync_freq: int = 1
 
     def init(self, weights: Collection) -> Collection:
         """Returns real copies, since an array cannot be donated twice."""
@@ -28,8 +28,10 @@ class TargetNetworks:
         return {path: jax.tree.map(jnp.copy, x) for path, x in weights.items() if path in paths}
 
     def follow(self, copies: Collection, weights: Collection, n_steps: Array) -> Collection:
-        """Returns the copies after the step that makes `n_steps` in all."""
-        moved = optax.incremental_update({path: weights[path] for path in copies}, copies, self.tau)
-        if self.sync_freq == 1:
-            return moved
-        return shapes.select(n_steps % self.sync_freq == 0, moved, copies)
+        """Returns all copies, with its own as they are after the step that makes `n_steps`."""
+        paths = paths_of(self.networks)
+        own = {path: x for path, x in copies.items() if path in paths}
+        moved = optax.incremental_update({path: weights[path] for path in own}, own, self.tau)
+        if self.sync_freq > 1:
+            moved = shapes.select(n_steps % self.sync_freq == 0, moved, own)
+        return copies | moved

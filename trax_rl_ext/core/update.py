@@ -1,9 +1,10 @@
 """`Update`: which weights learn, from which batches, by which losses and rule, and how often."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +12,18 @@ import optax
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
+from trax_rl_ext.buffers import Batch, Batches
+from trax_rl_ext.core.fields import Context, Derivations
 from trax_rl_ext.core.non_finite import NonFinite
-from trax_rl_ext.core.objective import Batch, Context, Objective, Term, gradient_label
-from trax_rl_ext.core.state import TrainState, tally
-from trax_rl_ext.core.step_rules import Step, StepRule
+from trax_rl_ext.core.objective import Objective, Term, gradient_label
+from trax_rl_ext.core.state import TrainState
+from trax_rl_ext.core.step_rules import GradientStep, SplitStep, Step, StepRule
 from trax_rl_ext.core.target_networks import TargetNetworks
+from trax_rl_ext.core.terms import OnStack
+from trax_rl_ext.core.user_code import blaming, refuse_other_state
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array, Tree
-
-
-class Batches(Protocol):
-    """A source of batches, whose random choices are all made in advance."""
-
-    def plan(self, key: Array, n_batches: int) -> Array:
-        """Returns a row for each batch. Asking for more must not change the earlier rows."""
-
-    def take(self, plan: Array) -> Batch:
-        """Returns the batch that one row stands for."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,22 +31,60 @@ class Update:
     """Trains some networks on some losses."""
 
     name: str
+    """In the tags under `training/`, and before the slash in the keys of `extra_losses`."""
     networks: Sequence[tl.Network]
     """Their weights are trained, along with those that the losses own."""
-    objective: Objective
-    batches: Callable[[TrainState, Tree], Batches]
-    """Called as the update starts, so targets made here come from weights frozen at that time."""
+    _: dataclasses.KW_ONLY
+    losses: Mapping[str, tl.Layer | OnStack]
+    """Layers that read fields by name, under their tags in `metrics/`. Their sum is minimised."""
     step_rule: StepRule
     n_steps: int | Fraction
     """In each epoch."""
-    n_evals: int = 0
-    """How many times a phase measures the terms: evenly spread, the last after the last step."""
-    n_eval_steps: int = 0
-    """On how many batches each time."""
+    batch_size: int | None = None
+    """As the buffer counts it. None leaves it to the buffer."""
+    metrics: Mapping[str, tl.Layer | OnStack] = dataclasses.field(default_factory=dict)
+    """Layers that are only logged."""
+    fields: Derivations = dataclasses.field(default_factory=dict)
+    """How to compute those that the buffer does not give, each by a function of the others."""
+    prepare: Sequence[Callable[[TrainState, Tree], Tree]] = ()
+    """Map (state, experience) to experience, in order, before the update's first step in an epoch.
+
+    So targets that are made here come from the weights of that time.
+    """
+    after_step: Callable[..., TrainState] | None = None
+    """Maps the state after each step to a new one. Its further arguments are named for fields."""
     targets: TargetNetworks | None = None
     """Copies that follow this update's steps. Every update can read them."""
-    frozen: frozenset[str] = frozenset()
-    """The paths of layers that it leaves alone."""
+    n_evals: int = 1
+    """How many times a phase measures the terms: evenly spread, the last after the last step."""
+    n_eval_steps: int = 1
+    """On how many batches each time."""
+    aliases: Sequence[str] = ()
+    """Names under which it takes extra losses and metrics, if not under its own."""
+    batches: Callable[[Tree, int | None], Batches] | None = None
+    """Draws the batches in place of the buffer's method of this name."""
+    through: Callable[[Objective], Objective] | None = None
+    """Wraps the objective, as a meta-learner does to adapt before the terms are evaluated."""
+
+    # A trainer fills these in.
+    objective: Objective = dataclasses.field(default=Objective({}, {}, {}), repr=False)
+    frozen: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
+
+    def also_training(
+        self, network: tl.Network, rule: GradientStep, losses: Mapping[str, tl.Layer]
+    ) -> "Update":
+        """Returns it with more losses, and a network that has its own optimiser on one gradient.
+
+        So a temperature or a multiplier has its own rate, and no part in the clipping of the rest.
+        """
+        if not isinstance(self.step_rule, GradientStep):
+            raise UsageError(f"also_training needs a plain gradient_step in {self.name!r}.")
+        return dataclasses.replace(
+            self,
+            networks=[*self.networks, network],
+            losses={**self.losses, **losses},
+            step_rule=SplitStep(self.step_rule, rule, network.paths),
+        )
 
     @property
     def tags(self) -> list[str]:
@@ -72,33 +105,46 @@ class Update:
         """What an error may say is not finite."""
         return [*self.objective.checked_values.values(), *self._gradients]
 
+    def draw(self, state: TrainState, experience: Tree) -> Batches:
+        """Returns this epoch's batches."""
+        for prepare in self.prepare:
+            with blaming(prepare):
+                experience = prepare(state, experience)
+        return self.batches(experience, self.batch_size)  # type: ignore[misc]
+
     def init(self, state: TrainState, example: Tree) -> TrainState:
         """Adds the terms' own variables and the optimiser's slots, and checks every term."""
-        if self.targets is not None:
-            state = state._replace(target_weights=self.targets.init(state.variables.weights))
-        batches = self.batches(state, example)
+        batches = self.draw(state, example)
         batch = batches.take(batches.plan(state.key, 1)[0])
-        context = _context(state, batch, state.key_for("weights"))
+        context = Context.of(state, batch, state.key_for("weights"))
         context = context._replace(variables=self.objective.init(context, self.name, self.paths))
         slots = self.step_rule.init(context.weights_at(self.paths))
         for group in slots.keys() & state.slots.keys():
             if shapes.signature(slots[group]) != shapes.signature(state.slots[group]):
-                raise UsageError("Updates that share optimiser state need one kind of optimiser.")
-        return state._replace(
+                raise UsageError(
+                    "Updates that share optimiser state need one kind of optimiser, and step rules "
+                    f"that do not share it need different names. Two of them use {group!r}."
+                )
+        state = state._replace(
             variables=context.variables,
             slots=state.slots | slots,
             n_steps=state.n_steps | {self.name: jnp.zeros((), jnp.int32)},
         )
+        if self.after_step is not None:
+            read = self.objective.evaluate(context, "eval", (), self._read_after_step).fields
+            state = state.with_tags(self._after_step(state, read).totals)
+        return state
 
     def step(
         self, state: TrainState, batch: Batch, key: Array, measures: bool
     ) -> tuple[TrainState, Array]:
         """Returns the state after a step, and whether it was taken. It may log all terms too."""
         variables, n_steps = state.variables, state.n_steps[self.name]
-        context, objective = _context(state, batch, key), self.objective
+        context, objective = Context.of(state, batch, key), self.objective
         more = [name for name in objective.checked_values if name not in objective.losses]
         more += objective.metrics if measures else ()
-        loss = objective.loss_function(context, more, self.step_rule.watches)
+        watched = (*self.step_rule.watches, *self._read_after_step)
+        loss = objective.loss_function(context, more, watched)
         step = self.step_rule.step(loss, context.weights_at(self.paths), state.slots, n_steps)
         variables = variables._replace(
             weights=variables.weights | step.weights,
@@ -114,28 +160,41 @@ class Update:
         if self.targets is not None:
             copies = self.targets.follow(state.target_weights, variables.weights, n_steps)
             state = state._replace(target_weights=copies)
+        if self.after_step is not None:
+            fields = step.evaluation.fields
+            state = shapes.when(step.is_taken, lambda x: self._after_step(x, fields), state)
         if measures:
             state = _with_metrics(state, step.evaluation.terms)
         return self.log(state, step.logs, step.is_taken), step.is_taken
 
     def measure(self, state: TrainState, batch: Batch, key: Array) -> TrainState:
         """Logs every term's value on a batch."""
-        result = self.objective.evaluate(_context(state, batch, key), "eval", self.objective.names)
+        context = Context.of(state, batch, key)
+        result = self.objective.evaluate(context, "eval", self.objective.names)
         return _with_metrics(state, result.terms)
 
     def measure_extras(self, state: TrainState, batch: Batch, key: Array) -> TrainState:
         """Logs each extra loss's weight, and the norm of the gradient that it adds on a batch."""
-        context, logs = _context(state, batch, key), {}
+        context, logs = Context.of(state, batch, key), {}
         for name, term in self._extras.items():
             logs[f"gradients/{name}"] = self._gradient_norm(context, [name])
             if term.weight is not None:
                 logs[f"loss_weights/{name}"] = term.weight(context.n_interactions)
-        return state._replace(totals=tally(state.totals, logs))
+        return state.logging(logs)
 
     def log(self, state: TrainState, values: Mapping[str, Any], counts: Any = True) -> TrainState:
         """Logs facts about this update's steps."""
-        logs = {self._tag(name): value for name, value in values.items()}
-        return state._replace(totals=tally(state.totals, logs, counts))
+        return state.logging({self._tag(name): value for name, value in values.items()}, counts)
+
+    @property
+    def _read_after_step(self) -> list[str]:
+        return list(inspect.signature(self.after_step).parameters)[1:] if self.after_step else []
+
+    def _after_step(self, state: TrainState, fields: Mapping[str, Tree]) -> TrainState:
+        function: Any = self.after_step
+        with blaming(function):
+            after = function(state, *(fields[name] for name in self._read_after_step))
+        return refuse_other_state(function, state, after)
 
     @property
     def _extras(self) -> dict[str, Term]:
@@ -176,10 +235,5 @@ class Update:
         return f"training/{self.name}/{name}"
 
 
-def _context(state: TrainState, batch: Batch, key: Array) -> Context:
-    return Context(state.variables, batch, key, state.target_weights, state.n_interactions)
-
-
 def _with_metrics(state: TrainState, values: Mapping[str, Array]) -> TrainState:
-    logs = {f"metrics/{name}": value for name, value in values.items()}
-    return state._replace(totals=tally(state.totals, logs))
+    return state.logging({f"metrics/{name}": value for name, value in values.items()})

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext import shapes
+from trax_rl_ext.buffers import Batches
 from trax_rl_ext.core.state import TrainState
-from trax_rl_ext.core.update import Batches, Update
+from trax_rl_ext.core.update import Update
 from trax_rl_ext.shapes import Array, Tree
 
 UpdateOrder = Callable[[Sequence[Update], Tree, TrainState], TrainState]
@@ -32,7 +33,7 @@ def in_turns(updates: Sequence[Update], experience: Tree, state: TrainState) -> 
     An update may have a fraction of a step per epoch, such as one in every second.
     """
     n_turns = math.ceil(max(update.n_steps for update in updates))
-    courses = [_Course.of(update, state, experience) for update in updates if update.n_steps]
+    courses = [_Course.of(update, state, experience, 0) for update in updates if update.n_steps]
 
     def take_turn(turn: Array, state: TrainState) -> TrainState:
         for course in courses:
@@ -58,7 +59,8 @@ def _timetable(n_steps: Fraction, n_turns: int) -> np.ndarray:
 
 
 def _phase(update: Update, state: TrainState, experience: Tree) -> TrainState:
-    course, n_steps = _Course.of(update, state, experience), int(update.n_steps)
+    n_steps = int(update.n_steps)
+    course = _Course.of(update, state, experience, update.n_evals * update.n_eval_steps)
 
     def train(carry: tuple[TrainState, Array], end: Any) -> tuple[TrainState, Array]:
         return jax.lax.while_loop(
@@ -95,9 +97,9 @@ class _Course:
     n_earlier_steps: Array
 
     @classmethod
-    def of(cls, update: Update, state: TrainState, experience: Tree) -> "_Course":
-        batches, key = update.batches(state, experience), state.key_for(update.name)
-        n_batches = math.ceil(update.n_steps) + update.n_evals * update.n_eval_steps
+    def of(cls, update: Update, state: TrainState, experience: Tree, n_more: int) -> "_Course":
+        batches, key = update.draw(state, experience), state.key_for(update.name)
+        n_batches = math.ceil(update.n_steps) + n_more
         return cls(update, batches, key, batches.plan(key, n_batches), state.n_steps[update.name])
 
     def n_taken(self, state: TrainState) -> Array:

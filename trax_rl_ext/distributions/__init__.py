@@ -1,7 +1,7 @@
 """Distributions over actions, parametrised by the last axis of a network's output."""
 
 from trax_rl_ext.distributions.base import Distribution, LogLoss
-from trax_rl_ext.distributions.categorical import Categorical, JointChoice
+from trax_rl_ext.distributions.categorical import Categorical, JointChoice, is_allowed
 from trax_rl_ext.distributions.for_spaces import (
     create_distribution,
     squashed_distribution,
@@ -18,6 +18,7 @@ __all__ = [
     "LogLoss",
     "Mixed",
     "create_distribution",
+    "is_allowed",
     "squashed_distribution",
     "trainable_distribution",
 ]

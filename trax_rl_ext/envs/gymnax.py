@@ -46,11 +46,11 @@ class Gymnax:
         observation, state = self._env.reset_env(key, self._params)
         return jax.tree.map(jnp.asarray, state), observation
 
-    def step(self, state: Tree, action: Tree, key: Array) -> tuple[Tree, Any, Any, Any]:
-        observation, new, reward, terminated, _ = self._env.step_env(
+    def step(self, state: Tree, action: Tree, key: Array) -> tuple[Any, ...]:
+        observation, new, reward, terminated, info = self._env.step_env(
             key, state, action, self._params
         )
-        return new, observation, jnp.squeeze(reward), jnp.squeeze(terminated)
+        return new, observation, jnp.squeeze(reward), jnp.squeeze(terminated), info
 
 
 def _changed(defaults: Any, changes: Mapping[str, Any]) -> Any:

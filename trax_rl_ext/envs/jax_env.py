@@ -1,5 +1,6 @@
 """What an environment written in JAX provides, and how it runs as a Gymnasium one."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
@@ -31,8 +32,19 @@ class JaxEnv(Protocol):
     def reset(self, key: Array) -> tuple[Tree, Any]:
         """Returns (state, observation) at the start of an episode."""
 
-    def step(self, state: Tree, action: Tree, key: Array) -> tuple[Tree, Any, Any, Any]:
-        """Returns (state, observation, reward, terminated) after an action within the space."""
+    def step(self, state: Tree, action: Tree, key: Array) -> tuple[Any, ...]:
+        """Returns (state, observation, reward, terminated) after an action within the space.
+
+        A dictionary of infos may follow.
+        """
+
+
+def stepped(env: JaxEnv, state: Tree, action: Tree, key: Array) -> tuple[Any, ...]:
+    """Returns the five results of `step`, with an empty dictionary if it gives no infos."""
+    state, observation, reward, terminated, *infos = env.step(state, action, key)
+    if len(infos) > 1 or not all(isinstance(info, Mapping) for info in infos):
+        raise ValueError(f"only a dictionary may follow terminated, but there is {infos}.")
+    return state, observation, reward, terminated, dict(*infos)
 
 
 def is_jax_env(env: Any) -> bool:
@@ -48,7 +60,7 @@ def check_jax_env(env: JaxEnv) -> None:
 
     def reset_and_step(key: Array, action: Array) -> tuple[Any, Any]:
         started = env.reset(key)
-        return started, env.step(started[0], action, key)
+        return started, stepped(env, started[0], action, key)[:4]
 
     action = jax.tree.map(np.asarray, env.action_space.sample())
     try:
@@ -59,7 +71,7 @@ def check_jax_env(env: JaxEnv) -> None:
         raise UsageError(
             f"{name} is no valid JAX environment: {explain(error)}\nreset(key) "
             "must return (state, observation), and step(state, action, key) must return (state, "
-            "observation, reward, terminated)."
+            "observation, reward, terminated), and perhaps a dictionary of infos."
         ) from error
     if shapes.signature(state) != shapes.signature(next_state):
         raise UsageError(
@@ -115,12 +127,12 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
         return self._to_host(observation), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._state, observation, reward, terminated = _step(
+        self._state, observation, reward, terminated, info = _step(
             self._env, self._state, action, self._episode_seed, np.uint32(self._n_steps)
         )
         self._n_steps += 1
         is_final = readings.flag(self._name, "terminated", np.asarray(terminated)[()])
-        return self._to_host(observation), float(reward), is_final, False, {}
+        return self._to_host(observation), float(reward), is_final, False, jax.device_get(info)
 
     def _to_host(self, observation: Tree) -> Any:
         space = self.observation_space
@@ -174,4 +186,4 @@ def _reset(env: Partial, seed: Array) -> tuple[Tree, Array]:
 
 @jax.jit
 def _step(env: Partial, state: Tree, action: Array, seed: Array, time: Array) -> tuple[Any, ...]:
-    return env().step(state, action, jax.random.fold_in(jax.random.PRNGKey(seed), time))
+    return stepped(env(), state, action, jax.random.fold_in(jax.random.PRNGKey(seed), time))

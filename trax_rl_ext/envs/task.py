@@ -247,10 +247,10 @@ class RLTask:
             obstacle = "RLTask.wrappers run in Python"
         elif self.settings["n_workers"]:
             obstacle = "RLTask.n_workers step it from Python"
-        elif self.info_keys:
-            obstacle = "RLTask.info_keys are read in Python"
         elif self._own_jax_env is not None:
             return self._own_jax_env
+        elif self.info_keys:
+            obstacle = "RLTask.info_keys are read in Python"
         elif not isinstance(self._source, str) or self.env_name not in TWINS:
             obstacle = f"only the ids {', '.join(TWINS)} have a JAX twin"
         elif self.settings["env_kwargs"]:

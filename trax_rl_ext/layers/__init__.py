@@ -108,7 +108,7 @@ from trax_rl_ext.layers.metrics import (
     WeightedCategoryCrossEntropy,
     WeightedSum,
 )
-from trax_rl_ext.layers.network import Network, Variables
+from trax_rl_ext.layers.network import Network, Result, Variables
 from trax_rl_ext.layers.normalization import BatchNorm, FilterResponseNorm, LayerNorm, Normalize
 from trax_rl_ext.layers.pooling import AvgPool, MaxPool, SumPool
 from trax_rl_ext.layers.recurrent import (
@@ -237,6 +237,7 @@ __all__ = [
     "Recurrent",
     "Relu",
     "Residual",
+    "Result",
     "Scale",
     "ScaledInitializer",
     "Scan",

@@ -21,6 +21,11 @@ class Variables(NamedTuple):
     memory: Mapping[str, Tree] = {}
     """Carried from step to step within an episode; arrays are [B, ...]."""
 
+    def at(self, paths: frozenset[str]) -> "Variables":
+        """Returns only the weights and state of the layers with these paths."""
+        weights, state = ({k: v for k, v in part.items() if k in paths} for part in self[:2])
+        return Variables(weights, state, {})
+
 
 class Result(NamedTuple):
     """What a call of a `Network` returns."""

@@ -3,8 +3,14 @@
 ⟨x⟩ is the mean of x over real steps. Padding may hold anything: it changes no value or gradient.
 """
 
-from trax_rl_ext.losses.awr import AWRLoss, AWRWeights, AWRWeightStatistic, awr_weights
-from trax_rl_ext.losses.joint import A2CJointLoss, AWRJointLoss, PPOJointLoss
+from trax_rl_ext.losses.awr import AWRLoss, AWRWeights, AWRWeightStatistic, Thresholds, awr_weights
+from trax_rl_ext.losses.joint import (
+    AWR_STACK,
+    ON_POLICY_STACK,
+    A2CJointLoss,
+    AWRJointLoss,
+    PPOJointLoss,
+)
 from trax_rl_ext.losses.metrics import (
     AdvantageMean,
     AdvantageStd,
@@ -26,19 +32,23 @@ from trax_rl_ext.losses.policy import (
     SurrogateLoss,
 )
 from trax_rl_ext.losses.q_policy import DeterministicPolicyLoss, SACPolicyLoss, TemperatureLoss
-from trax_rl_ext.losses.sampling_awr import SamplingAWRLoss, aggregate_q_values
+from trax_rl_ext.losses.sampling_awr import Aggregate, SamplingAWRLoss, aggregate_q_values
 from trax_rl_ext.losses.td import (
     CauchyError,
     GaussianNLLError,
     HuberError,
     L2Error,
     LogError,
+    Reduction,
     TDLoss,
+    fields_of_error,
     reduce_ensemble,
 )
 from trax_rl_ext.losses.value import ValueLoss
 
 __all__ = [
+    "AWR_STACK",
+    "ON_POLICY_STACK",
     "A2CJointLoss",
     "A2CLoss",
     "AWRJointLoss",
@@ -47,6 +57,7 @@ __all__ = [
     "AWRWeights",
     "AdvantageMean",
     "AdvantageStd",
+    "Aggregate",
     "ApproximateKL",
     "CauchyError",
     "ClipFraction",
@@ -68,15 +79,18 @@ __all__ = [
     "PPOObjective",
     "PolicyLoss",
     "ProbsRatio",
+    "Reduction",
     "SACPolicyLoss",
     "SamplingAWRLoss",
     "SurrogateLoss",
     "TDLoss",
     "TemperatureLoss",
+    "Thresholds",
     "ValueLoss",
     "aggregate_q_values",
     "awr_weights",
     "decoupled_kl",
+    "fields_of_error",
     "mpo_weights",
     "reduce_ensemble",
 ]

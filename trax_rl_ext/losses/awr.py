@@ -12,6 +12,7 @@ from trax_rl_ext import hyperparams
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.losses.by_name import GIVEN_LOG_PROBS, Pick, reading
 from trax_rl_ext.shapes import Array
 
 Thresholds = Sequence[tuple[float, float, float | None]]
@@ -71,7 +72,7 @@ def AWRWeightStatistic(
 ) -> tl.Layer:
     """Maps (advantages, mask) to a statistic of the weights that `AWRLoss` gives them."""
     return tl.Serial(
-        tl.Select([0, 1, 1]),
+        tl.Select(["advantages", "mask", "mask"]),
         AWRWeights(beta, w_max, thresholds),
         _STATISTICS[statistic](),
         name=f"AWRWeight{statistic.capitalize()}",
@@ -81,8 +82,8 @@ def AWRWeightStatistic(
 def AWRLoss(beta: float, w_max: float, thresholds: Thresholds | None = None) -> tl.Layer:
     """Maps (log_probs, advantages, old_log_probs, mask) to −⟨w·log π⟩, with `awr_weights` w."""
     return tl.Serial(
-        tl.ClearPadding(4, same_shape=True),
-        tl.Select([0, 1, 3, 3]),
+        reading(*GIVEN_LOG_PROBS),
+        Pick(GIVEN_LOG_PROBS, "log_probs", "advantages", "mask", "mask"),
         tl.Parallel([], AWRWeights(beta, w_max, thresholds)),
         tl.Fn("AWRObjective", lambda log_probs, weights: log_probs * weights),
         tl.MaskedMean(),

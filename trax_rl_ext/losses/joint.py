@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.losses.awr import AWRLoss, Thresholds
+from trax_rl_ext.losses.by_name import Pick
 from trax_rl_ext.losses.policy import A2CLoss, EntropyLoss, NormalizeAdvantages, PPOLoss
 from trax_rl_ext.losses.value import ValueLoss
 
@@ -83,16 +84,15 @@ def _ActorPart(
         tl.Parallel(_DropLastAxis(), _DropLastAxis()),
         tl.ClearPadding(3, same_shape=True),
         tl.Fn("Advantages", lambda values, returns: jax.lax.stop_gradient(returns - values)),
-        normalize or tl.Select([0], n_in=2),
+        normalize or Pick(("advantages", "mask"), "advantages"),
     )
     # AWR reads no old log-probabilities, so anything of their shape can take that place.
     old = "old_log_probs" if "old_log_probs" in stack else "mask"
     return tl.Serial(
-        _Pick(
-            stack, "dist_inputs", "raw_actions", "mask", "values", "returns", "mask", old, "mask"
-        ),
+        Pick(stack, "dist_inputs", "raw_actions", "mask", "values", "returns", "mask", old, "mask"),
         tl.Parallel(
-            [tl.ClearPadding(3), distribution.LogProb(), tl.Select([0], n_in=2)], advantages
+            [tl.ClearPadding(3), distribution.LogProb(), Pick(("log_probs", "mask"), "log_probs")],
+            advantages,
         ),
         loss,
         name="Actor",
@@ -102,7 +102,7 @@ def _ActorPart(
 def _CriticPart(stack: tuple[str, ...], coeff: float, clip: float | None) -> tl.Layer:
     names = ["values", "returns", *([] if clip is None else ["old_values"])]
     return tl.Serial(
-        _Pick((*stack, *names[2:]), *names, "mask"),
+        Pick((*stack, *names[2:]), *names, "mask"),
         tl.Parallel(*(_DropLastAxis() for _ in names)),
         ValueLoss(clip),
         tl.Scale(coeff),
@@ -118,13 +118,8 @@ def _Total(
     distribution: Distribution,
     entropy_coeff: float,
 ) -> tl.Layer:
-    entropy = [_Pick(stack, "dist_inputs", "mask"), EntropyLoss(distribution, entropy_coeff)]
+    entropy = [Pick(stack, "dist_inputs", "mask"), EntropyLoss(distribution, entropy_coeff)]
     return tl.Serial(tl.Branch(actor, critic, entropy), tl.Add(), tl.Add(), name=name)
-
-
-def _Pick(stack: tuple[str, ...], *names: str) -> tl.Layer:
-    """Selects by name, since a wrong position would compute something else in silence."""
-    return tl.Select([stack.index(name) for name in names], len(stack), f"Pick[{','.join(names)}]")
 
 
 def _DropLastAxis() -> tl.Layer:

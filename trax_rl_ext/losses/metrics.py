@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.losses.by_name import reading
 from trax_rl_ext.losses.policy import ProbsRatio
 from trax_rl_ext.shapes import Array
 
@@ -19,19 +20,19 @@ _KL_ESTIMATORS = {
 
 def AdvantageMean() -> tl.Layer:
     """Maps (advantages, mask) to ⟨A⟩."""
-    return tl.Serial(tl.ClearPadding(2, same_shape=True), tl.MaskedMean(), name="AdvantageMean")
+    return tl.Serial(reading("advantages", "mask"), tl.MaskedMean(), name="AdvantageMean")
 
 
 def AdvantageStd() -> tl.Layer:
     """Maps (advantages, mask) to the standard deviation of A."""
-    return tl.Serial(tl.ClearPadding(2, same_shape=True), tl.MaskedStd(), name="AdvantageStd")
+    return tl.Serial(reading("advantages", "mask"), tl.MaskedStd(), name="AdvantageStd")
 
 
 @checked
 def ClipFraction(epsilon: Positive) -> tl.Layer:
     """Maps (log_probs, old_log_probs, mask) to the share of steps with |ρ − 1| > ε."""
     return tl.Serial(
-        tl.ClearPadding(3, same_shape=True),
+        reading("log_probs", "old_log_probs", "mask"),
         ProbsRatio(),
         tl.Fn("IsClipped", lambda ratios: jnp.abs(ratios - 1) > epsilon),
         tl.MaskedMean(),
@@ -48,7 +49,7 @@ def ApproximateKL(
     "nonnegative" is ⟨ρ − 1 − log ρ⟩, "plain" is ⟨−log ρ⟩ and "squared" is ⟨½·log² ρ⟩.
     """
     return tl.Serial(
-        tl.ClearPadding(3, same_shape=True),
+        reading("log_probs", "old_log_probs", "mask"),
         tl.Fn("LogRatio", lambda log_probs, old_log_probs: log_probs - old_log_probs),
         tl.Fn("KLEstimate", _KL_ESTIMATORS[estimator]),
         tl.MaskedMean(),
@@ -59,7 +60,7 @@ def ApproximateKL(
 def KLDivergence(distribution: Distribution) -> tl.Layer:
     """Maps (dist_inputs, old_dist_inputs, mask) to the exact ⟨KL(π_old ‖ π)⟩."""
     return tl.Serial(
-        tl.ClearPadding(3),
+        reading("dist_inputs", "old_dist_inputs", "mask", same_shape=False),
         tl.Fn("KL", lambda dist_inputs, old: distribution.kl(old, dist_inputs)),
         tl.MaskedMean(),
         name="KLDivergence",
@@ -78,5 +79,7 @@ def ExplainedVariance() -> tl.Layer:
         return jnp.where(varies, 1 - left / jnp.where(varies, total, 1), 0)
 
     return tl.Serial(
-        tl.ClearPadding(3, same_shape=True), tl.Fn("Explained", explained), name="ExplainedVariance"
+        reading("values", "returns", "mask"),
+        tl.Fn("Explained", explained),
+        name="ExplainedVariance",
     )

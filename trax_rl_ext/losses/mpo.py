@@ -13,7 +13,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.distributions import Gaussian
-from trax_rl_ext.losses.per_step import mean_of
+from trax_rl_ext.losses.by_name import mean_of
 from trax_rl_ext.shapes import Array
 
 _LOG_TEMPERATURES = (math.log(1e-8), math.log(1e8))

@@ -9,7 +9,10 @@ from trax_rl_ext import hyperparams
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import NonNegative, Positive, checked
 from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.losses.by_name import GIVEN_LOG_PROBS, Pick, reading
 from trax_rl_ext.shapes import Array
+
+_POLICY_STACK = ("dist_inputs", "raw_actions", "advantages", "old_dist_inputs", "mask")
 
 
 @checked
@@ -28,8 +31,8 @@ def ProbsRatio() -> tl.Layer:
 def A2CLoss() -> tl.Layer:
     """−⟨A·log π⟩ (Mnih et al. 2016). With returns for A, this is REINFORCE."""
     return tl.Serial(
-        tl.ClearPadding(4, same_shape=True),
-        tl.Parallel([], [], tl.Drop()),
+        reading(*GIVEN_LOG_PROBS),
+        Pick(GIVEN_LOG_PROBS, "log_probs", "advantages", "mask"),
         tl.Fn("A2CObjective", lambda log_probs, advantages: log_probs * advantages),
         tl.MaskedMean(),
         tl.Negate(),
@@ -40,8 +43,8 @@ def A2CLoss() -> tl.Layer:
 def SurrogateLoss() -> tl.Layer:
     """−⟨ρ·A⟩ (Schulman et al. 2015). At ρ = 1 it has `A2CLoss`'s gradient, but not its Hessian."""
     return tl.Serial(
-        tl.ClearPadding(4, same_shape=True),
-        tl.Parallel([], tl.Swap()),
+        reading(*GIVEN_LOG_PROBS),
+        Pick(GIVEN_LOG_PROBS, "log_probs", "old_log_probs", "advantages", "mask"),
         ProbsRatio(),
         tl.Multiply(),
         tl.MaskedMean(),
@@ -64,8 +67,8 @@ def PPOObjective(epsilon: Positive) -> tl.Layer:
 def PPOLoss(epsilon: float) -> tl.Layer:
     """−⟨min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A)⟩ (Schulman et al. 2017)."""
     return tl.Serial(
-        tl.ClearPadding(4, same_shape=True),
-        tl.Parallel([], tl.Swap()),
+        reading(*GIVEN_LOG_PROBS),
+        Pick(GIVEN_LOG_PROBS, "log_probs", "old_log_probs", "advantages", "mask"),
         ProbsRatio(),
         PPOObjective(epsilon),
         tl.MaskedMean(),
@@ -96,16 +99,21 @@ def PolicyLoss(
 
     `preprocess_advantages`, such as `NormalizeAdvantages()`, takes (advantages, mask).
     """
-    return tl.Serial(
-        tl.ClearPadding(5),
-        tl.Select([0, 1, 2, 4, 3, 1, 4, 0, 4]),
-        tl.Parallel(
-            distribution.LogProb(),
-            preprocess_advantages or tl.Select([0], n_in=2),
-            distribution.LogProb(),
-            [],
-            EntropyLoss(distribution, entropy_coeff),
+    # The first four give the stack of `loss_given_log_probs`.
+    branches: list[tuple[tuple[str, ...], tl.Layer | list[tl.Layer]]] = [
+        (("dist_inputs", "raw_actions"), distribution.LogProb()),
+        (
+            ("advantages", "mask"),
+            preprocess_advantages or Pick(("advantages", "mask"), "advantages"),
         ),
+        (("old_dist_inputs", "raw_actions"), distribution.LogProb()),
+        (("mask",), []),
+        (("dist_inputs", "mask"), EntropyLoss(distribution, entropy_coeff)),
+    ]
+    return tl.Serial(
+        reading(*_POLICY_STACK, same_shape=False),
+        Pick(_POLICY_STACK, *(name for names, _ in branches for name in names)),
+        tl.Parallel(*(layer for _, layer in branches)),
         loss_given_log_probs,
         tl.Add(),
         name="PolicyLoss",

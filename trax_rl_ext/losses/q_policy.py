@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.losses.per_step import mean_of
+from trax_rl_ext.losses.by_name import mean_of
 from trax_rl_ext.shapes import Array
 
 

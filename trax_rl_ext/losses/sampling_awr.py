@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, checked
 from trax_rl_ext.losses.awr import AWRWeights, Thresholds
+from trax_rl_ext.losses.by_name import GIVEN_LOG_PROBS, Pick, reading
 from trax_rl_ext.shapes import Array
 
 Aggregate = Literal["mean", "max", "softmax", "logsumexp"]
@@ -37,9 +38,8 @@ def SamplingAWRLoss(
         return -tl.masked_mean(weights * log_probs, jax.lax.stop_gradient(shares))
 
     return tl.Serial(
-        tl.Select(["log_probs", "advantages", "old_log_probs", "mask"]),
-        tl.ClearPadding(4, same_shape=True),
-        tl.Select([1, 3, 0, 2, 3]),
+        reading(*GIVEN_LOG_PROBS),
+        Pick(GIVEN_LOG_PROBS, "advantages", "mask", "log_probs", "old_log_probs", "mask"),
         AWRWeights(beta, w_max, thresholds),
         tl.Fn("WeightedLikelihood", loss),
         name="SamplingAWRLoss",

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.losses.by_name import reading
 from trax_rl_ext.shapes import Array
 
 Reduction = Literal["min", "median"]
@@ -59,20 +60,30 @@ def GaussianNLLError(min_variance: Positive = 1e-4) -> tl.Layer:
     return tl.Fn("GaussianNLLError", nll)
 
 
-def TDLoss(error: tl.Layer) -> tl.Layer:
-    """Maps (td_errors, mask) to ⟨error(x)⟩, over the real steps and all critics.
+def fields_of_error(error: tl.Layer) -> tuple[str, ...]:
+    """Returns the fields that a `td_error` gets.
 
-    The errors are [B, T] or [B, T, critics]. If `error` takes two inputs, `log_variances` follow.
+    One that asks for a head's `predictions` gets all that it names. Any other gets `td_errors`,
+    and then `log_variances` if it takes two inputs.
     """
+    if error.n_out == 1 and "predictions" in (names := error.input_names or ()):
+        return names
     if error.n_in not in (1, 2) or error.n_out != 1:
         raise UsageError(
             "td_error must map the errors, or the errors and their log-variances, to one cost for "
             f"each, but has {error.n_in} inputs and {error.n_out} outputs."
         )
-    names = [*("td_errors", "log_variances")[: error.n_in], "mask"]
-    return tl.Serial(
-        tl.Select(names), tl.ClearPadding(len(names)), error, tl.MaskedMean(), name="TDLoss"
-    )
+    return ("td_errors", "log_variances")[: error.n_in]
+
+
+def TDLoss(error: tl.Layer, critic: int | None = None) -> tl.Layer:
+    """Maps (td_errors, mask) to ⟨error(x)⟩, over the real steps and all critics, or that one.
+
+    The errors are [B, T] or [B, T, critics]. In their place stand the `fields_of_error`.
+    """
+    first = reading(*fields_of_error(error), "mask", same_shape=False)
+    of_one = [] if critic is None else [tl.Fn("OfCritic", lambda costs: costs[:, :, critic])]
+    return tl.Serial(first, error, of_one, tl.MaskedMean(), name="TDLoss")
 
 
 def reduce_ensemble(

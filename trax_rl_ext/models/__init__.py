@@ -1,6 +1,9 @@
 """Policy and value networks, and the bodies that they are built on."""
 
 from trax_rl_ext.models.atari import AtariCnn, AtariCnnBody
+from trax_rl_ext.models.building import build_layer, takes_argument
+from trax_rl_ext.models.encoder import as_features
+from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
 from trax_rl_ext.models.heads import Body, Policy, PolicyAndValue, Value
 from trax_rl_ext.models.memory import MemoryBody
 from trax_rl_ext.models.mlp import (
@@ -13,7 +16,7 @@ from trax_rl_ext.models.mlp import (
     MLPValue,
 )
 from trax_rl_ext.models.perception import Perception
-from trax_rl_ext.models.quality import Quality
+from trax_rl_ext.models.quality import QHeads, Quality
 from trax_rl_ext.models.transformer import TransformerDecoder
 
 __all__ = [
@@ -21,6 +24,8 @@ __all__ = [
     "AtariCnn",
     "AtariCnnBody",
     "Body",
+    "Boltzmann",
+    "EpsilonGreedy",
     "FrameStackMLP",
     "LayerNormSquash",
     "MLPBody",
@@ -31,7 +36,11 @@ __all__ = [
     "Perception",
     "Policy",
     "PolicyAndValue",
+    "QHeads",
     "Quality",
     "TransformerDecoder",
     "Value",
+    "as_features",
+    "build_layer",
+    "takes_argument",
 ]

@@ -63,6 +63,24 @@ def takes_argument(source: Any, name: str) -> bool:
     return is_function and name in inspect.signature(source).parameters
 
 
+def takes_nothing(function: Any) -> bool:
+    """Whether `function` is to be called without arguments; gin supplies any that it has."""
+    if not callable(function):
+        return False
+    if _is_known_to_gin(inspect.unwrap(getattr(function, "func", function), stop=_is_known_to_gin)):
+        return True
+    parameters = inspect.signature(function).parameters.values()
+    return all(parameter.default is not parameter.empty for parameter in parameters)
+
+
+def _is_known_to_gin(function: Any) -> bool:
+    try:
+        gin.get_configurable(function)
+    except ValueError:
+        return False
+    return True
+
+
 def _register_layers() -> None:
     """Lets gin files say `@Tanh`. The layers themselves stay free of gin."""
     for name in tl.__all__:

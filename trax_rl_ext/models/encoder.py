@@ -61,6 +61,11 @@ def ActionEncoder(space: spaces.Space) -> tl.Layer:
     return tl.Serial(tl.Flatten(), scale, name="ActionEncoder")
 
 
+def as_features(space: spaces.Space, observations: Tree) -> Array:
+    """Returns stored observations, [B, T, ...], as a network's encoder would, but as one vector."""
+    return join_parts(ObservationEncoder(space, False, False)(observations))
+
+
 def as_vectors(space: spaces.Space, observations: Tree) -> Array:
     """Returns stored observations, [B, T, ...], as the vectors of `gymnasium.spaces.flatten`.
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Flag, Positive, Size, checked
+from trax_rl_ext.layers.frame import running_frame
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.models.heads import dense_head, trunk
 from trax_rl_ext.serialization import shipped
@@ -47,7 +48,7 @@ class QHeads(tl.Layer):
     """Maps features to the mean of several heads' Q-values.
 
     It exposes its input as "features", and its heads' outputs as "q_values" and "log_variances",
-    each [B, T, heads, actions].
+    each [B, T, heads, actions]. Any "predictions" that the heads expose are stacked likewise.
     """
 
     def __init__(self, heads: Sequence[tl.Layer], variance_heads: Sequence[tl.Layer] = ()) -> None:
@@ -57,7 +58,12 @@ class QHeads(tl.Layer):
 
     def forward(self, inputs: Array) -> Array:
         self.expose("features", inputs)
-        outputs = [head(inputs) for head in self.sublayers]
+        exposed, outputs, predictions = running_frame().exposed, [], []
+        for head in self.sublayers:
+            outputs.append(head(inputs))
+            predictions += [exposed.pop("predictions")] if "predictions" in exposed else []
+        if predictions:
+            self.expose("predictions", jnp.stack(predictions, axis=2))
         q_values = jnp.stack(outputs[: self._n_heads], axis=-2)
         self.expose("q_values", q_values)
         if log_variances := outputs[self._n_heads :]:

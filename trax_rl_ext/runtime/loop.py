@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from trax_rl_ext.core import Score
 from trax_rl_ext.errors import RunFolderError, TrainingError
 from trax_rl_ext.runtime.pacing import Pacer
 from trax_rl_ext.runtime.plan import Plan
 from trax_rl_ext.runtime.population import Population
 from trax_rl_ext.runtime.progress_bar import ProgressBar
 from trax_rl_ext.runtime.recorder import Recorder
-from trax_rl_ext.runtime.run import EVAL_RETURN, Run, Score
+from trax_rl_ext.runtime.run import EVAL_RETURN, Run
 from trax_rl_ext.runtime.run_progress import TIMINGS
 from trax_rl_ext.runtime.signals import deferred_signals
 

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import jax
 
 from trax_rl_ext import shapes
-from trax_rl_ext.core import Driver, Placement
+from trax_rl_ext.core import Driver, Evaluation, Placement
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.runtime import memory_estimate
 from trax_rl_ext.runtime.population import Population, Start
-from trax_rl_ext.runtime.run import Evaluation
 from trax_rl_ext.runtime.separate import SeparatePrograms, SeparateRuns
 from trax_rl_ext.runtime.stack import Stack, StackPrograms, can_stack
 

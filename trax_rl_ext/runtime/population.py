@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from trax_rl_ext.core import Driver, Placement, TrainState
-from trax_rl_ext.runtime.run import Score
+from trax_rl_ext.core import Driver, Placement, Score, TrainState
 from trax_rl_ext.runtime.run_progress import Counts
 from trax_rl_ext.runtime.surveys import Survey
 

@@ -12,11 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext.core import Driver, Placement, TrainState
+from trax_rl_ext.core import Driver, Evaluation, Placement, Score, TrainState
 from trax_rl_ext.core.compiling import options_for_many_calls, options_for_one_call
 from trax_rl_ext.runtime import memory_estimate, threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
-from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.runtime.run_progress import Counts
 from trax_rl_ext.runtime.surveys import Survey, cleared
 

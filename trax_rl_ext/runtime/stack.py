@@ -13,7 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from trax_rl_ext import shapes
-from trax_rl_ext.core import Driver, HostDriver, Placement, TrainState, epoch_loop
+from trax_rl_ext.core import (
+    Driver,
+    Evaluation,
+    HostDriver,
+    Placement,
+    Score,
+    TrainState,
+    epoch_loop,
+)
 from trax_rl_ext.core.compiling import (
     jit_in_place,
     jit_repeatably,
@@ -23,7 +31,6 @@ from trax_rl_ext.core.compiling import (
 from trax_rl_ext.core.lockstep import Lockstep, stacked
 from trax_rl_ext.runtime import memory_estimate, threads
 from trax_rl_ext.runtime.population import Limits, Start, weights_only
-from trax_rl_ext.runtime.run import Evaluation, Score
 from trax_rl_ext.runtime.run_progress import Counts
 from trax_rl_ext.runtime.surveys import Survey, cleared
 from trax_rl_ext.shapes import Array, Tree

@@ -1,9 +1,10 @@
-"""Trainers. Each declares its networks and updates; one engine runs them all."""
+"""The shipped algorithms. Each is settings and one `declare`, written with public parts alone."""
 
+from trax_rl_ext.trainer import Trainer
+from trax_rl_ext.trainers import common
 from trax_rl_ext.trainers.a2c import A2CJointTrainer, A2CTrainer
 from trax_rl_ext.trainers.actor_critic import ActorCriticTrainer, AdvantageBasedActorCriticTrainer
 from trax_rl_ext.trainers.awr import AWRJointTrainer, AWRTrainer
-from trax_rl_ext.trainers.base import Trainer
 from trax_rl_ext.trainers.dqn import DQNTrainer
 from trax_rl_ext.trainers.joint import ActorCriticJointTrainer
 from trax_rl_ext.trainers.maml import MAMLTrainer
@@ -34,4 +35,5 @@ __all__ = [
     "TD3Trainer",
     "TRPOTrainer",
     "Trainer",
+    "common",
 ]

@@ -1,104 +1,104 @@
-"""The bases of trainers with a policy network and a value network."""
+"""The bases of trainers with a policy network and a value network, and Trax's hooks into them."""
 
-import functools
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import gin
 
-from trax_rl_ext import core, optimizers
+from trax_rl_ext import core, distributions
 from trax_rl_ext import layers as tl
-from trax_rl_ext.buffers import Slices
-from trax_rl_ext.checks import Count, Size
-from trax_rl_ext.trainers import targets
-from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
-from trax_rl_ext.trainers.policy_trainer import CriticTrainer
-from trax_rl_ext.trainers.policy_update import AdvantageBasedPolicyTrainer, SeparatePolicyTrainer
-from trax_rl_ext.trainers.settings import settings
-from trax_rl_ext.trainers.two_networks import TwoNetworks
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.errors import MissingHookError
+from trax_rl_ext.settings import Factory, Group, settings
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainer import Trainer
+from trax_rl_ext.trainers import common
+from trax_rl_ext.trainers.common import hooks
 
 
 @gin.configurable
 @settings
-class ActorCriticTrainer(CriticTrainer, SeparatePolicyTrainer, TwoNetworks):
+class ActorCriticTrainer(Trainer):
     """In each epoch, trains the critic and then the policy.
 
     The critic's targets come from its weights before its first step, and the policy's advantages
     from those after its last. A subclass sets `on_policy` and defines `policy_loss`.
     """
 
-    policy_batch_size: Size | None = 128
-    """Slices in a batch; None means all of them."""
-    policy_train_steps_per_epoch: Count = 4
-    policy_evals_per_epoch: Count = 1
-    """How many times in an epoch the losses and metrics are measured for the log."""
-    policy_eval_steps: Size = 1
-    """On how many batches each time."""
+    on_policy: ClassVar[bool | None] = None
+    """Whether only the newest experience may be learned from. A subclass must say."""
+    _advantage_estimator: ClassVar[Any]
 
-    value_optimizer: OptimizerSource = optimizers.Adam
-    value_lr_schedule: ScheduleSource = None
-    value_batch_size: Size | None = 128
-    value_train_steps_per_epoch: Count = 32
-    value_evals_per_epoch: Count = 1
-    value_eval_steps: Size = 1
+    policy_distribution: Factory = distributions.trainable_distribution
+    """A function from the action space to the distribution over it."""
+    network_settings = Group(common.NetworkSettings)
+    slice_settings = Group(common.SliceSettings)
+    critic_settings = Group(common.CriticSettings)
+    value_steps = Group(common.StepSettings, "value_", train_steps_per_epoch=32)
+    policy_steps = Group(common.StepSettings, "policy_", train_steps_per_epoch=4)
 
-    def _declare(self) -> core.Algorithm:
-        policy = self._policy_network()
-        self._use_critic(self._make_critic(policy))
-        value = self._critic.network
-        shared = self._paths_with_shared_slots(policy, [value])
-        updates = [self._value_update(policy, value, shared), self._policy_update(policy, shared)]
-        return self._learner_of([policy, self._critic.observer], updates)
+    def policy_inputs(self, trajectory: core.TimeStepBatch, values: Array) -> tuple[Array, ...]:
+        """Returns (observations, actions, advantages, old_dist_inputs, mask), each [B, T, ...].
 
-    def _make_critic(self, policy: tl.Network) -> targets.Critic:
-        network = self._binder.network("value", "value_model", self._critic_model(policy), (1,))
-        return targets.StateCritic(network, self._value_scale)
+        It is traced once, and runs on all of an epoch's experience before batches are drawn.
+        """
+        return hooks.default_policy_inputs(self._advantage_estimator, trajectory, values)
 
-    def _value_update(
-        self, policy: tl.Network, value: tl.Network, shared: frozenset[str]
-    ) -> core.Update:
-        batch_size = self.value_batch_size
+    @property
+    def policy_loss(self) -> tl.Layer:
+        """The loss, on (dist_inputs, actions, advantages, old_dist_inputs, mask)."""
+        return hooks.default_policy_loss(self)
 
-        def batches(state: core.TrainState, experience: Trajectory) -> Slices:
-            return Slices(self._targets(state, experience)[1], self._slice_length, batch_size)
+    @property
+    def policy_metrics(self) -> Mapping[str, tl.Layer]:
+        """Metrics by name, on the stack of `policy_loss`."""
+        return hooks.default_policy_metrics(self)
 
-        objective = self._terms.objective(
-            ["value"],
-            {"value_loss": self._terms.by_name("value_loss", self._value_loss())},
-            self._value_diagnostics(),
-            {**self._derivations(policy, trained=value), **self._live_values()},
-        )
-        return core.Update(
+    def make_networks(self, build: core.Builder) -> tuple[core.Actor, common.AnyCritic]:
+        """Returns the policy and the critic."""
+        distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
+        actor = build.policy(self.network_settings.policy_model, distribution)
+        network = build.network("value", self.network_settings.critic_model(actor))
+        return actor, core.StateCritic(network, self.critic_settings.scale(self.task.gamma))
+
+    def declare(self, build: core.Builder) -> core.Algorithm:
+        return self.declare_for(build, *self.make_networks(build))
+
+    def declare_for(
+        self, build: core.Builder, actor: core.Actor, critic: common.AnyCritic
+    ) -> core.Algorithm:
+        """Returns the algorithm that trains these networks."""
+        buffer = self.slice_settings.buffer(build, self.on_policy)
+        targets = self.critic_settings.targets(critic, self.task.gamma, buffer)
+        fields = self.slice_settings.fields(build, actor)
+        shared = self.network_settings.shared_paths(actor, [critic.network])
+        value = self.value_steps.update(
             "value",
-            [value],
-            objective,
-            batches,
-            gradient_step("value", "value_", self.value_optimizer, self.value_lr_schedule, shared),
-            self.value_train_steps_per_epoch,
-            self.value_evals_per_epoch,
-            self.value_eval_steps,
+            [critic.network],
+            shared,
+            prepare=[targets],
+            losses={"value_loss": common.value_loss(critic, self.critic_settings.value_clip)},
+            metrics=common.value_metrics(critic.prediction),
+            fields=fields | common.critic_fields(critic),
         )
-
-    def _policy_update(self, policy: tl.Network, shared: frozenset[str]) -> core.Update:
-        derivations = {
-            **self._derivations(policy, trained=policy),
-            self._prediction: lambda fields: fields[f"old_{self._prediction}"],
-        }
-        rule = gradient_step(
-            "policy", "policy_", self.policy_optimizer, self.policy_lr_schedule, shared
+        fields |= common.critic_fields(critic, is_trained=False)
+        policy = self.policy_steps.update(
+            "policy", [actor.network], shared, **hooks.policy_parts(self, targets, fields)
         )
-        return core.Update(
-            "policy",
-            [policy],
-            self._policy_objective(derivations),
-            functools.partial(self._policy_batches, batch_size=self.policy_batch_size),
-            self._policy_step_rule(rule, policy),
-            self.policy_train_steps_per_epoch,
-            self.policy_evals_per_epoch,
-            self.policy_eval_steps,
+        return core.Algorithm(
+            actor, buffer, [value, policy], value_of=critic.value_of, value_unit=targets.unit
         )
 
 
 @gin.configurable
 @settings
-class AdvantageBasedActorCriticTrainer(ActorCriticTrainer, AdvantageBasedPolicyTrainer):
+class AdvantageBasedActorCriticTrainer(ActorCriticTrainer):
     """An actor-critic whose subclass sets `on_policy` and defines `policy_loss_given_log_probs`."""
+
+    loss_settings = Group(hooks.LossSettings)
+
+    @property
+    def policy_loss_given_log_probs(self) -> tl.Layer:
+        """The loss, on (log_probs, advantages, old_log_probs, mask), all [B, T]."""
+        raise MissingHookError(
+            f"{type(self).__name__} must define policy_loss_given_log_probs or policy_loss."
+        )

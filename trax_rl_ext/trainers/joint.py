@@ -5,48 +5,42 @@ from typing import Any, ClassVar
 import gin
 import jax
 
-from trax_rl_ext import core, losses, models, optimizers
+from trax_rl_ext import core, distributions, losses, models
 from trax_rl_ext import layers as tl
-from trax_rl_ext.buffers import Slices
-from trax_rl_ext.checks import Count, Flag, NonNegative, Size
 from trax_rl_ext.errors import MissingHookError
-from trax_rl_ext.losses.joint import ON_POLICY_STACK
-from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.settings import Factory, Flag, Group, LayerSource, NonNegative, settings
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers import hooks, targets
-from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
-from trax_rl_ext.trainers.policy_trainer import CriticTrainer
-from trax_rl_ext.trainers.settings import settings
-from trax_rl_ext.trainers.terms import Reading
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.trainer import Trainer
+from trax_rl_ext.trainers import common
+from trax_rl_ext.trainers.common import hooks
 
 _WITH_LAST_AXIS = ("values", "returns", "dones", "rewards", "old_values")
+_OF_EVALS = {"evals_per_epoch": "supervised_evals_per_epoch", "eval_steps": "supervised_eval_steps"}
 
 
 @gin.configurable
 @settings
-class ActorCriticJointTrainer(CriticTrainer):
+class ActorCriticJointTrainer(Trainer):
     """Trains one network on `joint_loss`. A subclass defines that, and sets `on_policy`.
 
     The returns G come from the weights before the epoch's first step. The advantages are G − V,
     with the current V and no gradient.
     """
 
-    _joint_stack: ClassVar[tuple[str, ...]] = ON_POLICY_STACK
+    on_policy: ClassVar[bool | None] = None
+    """Whether only the newest experience may be learned from. A subclass must say."""
+    joint_stack: ClassVar[tuple[str, ...]] = losses.ON_POLICY_STACK
+    """The fields that `joint_loss` gets, before `old_values`."""
 
+    policy_distribution: Factory = distributions.trainable_distribution
+    """A function from the action space to the distribution over it."""
     joint_model: LayerSource = models.MLPPolicyAndValue
-    optimizer: OptimizerSource = optimizers.Adam
-    lr_schedule: ScheduleSource = None
-    batch_size: Size | None = 128
-    """Slices in a batch; None means all of them."""
-    train_steps_per_epoch: Count = 16
-    supervised_evals_per_epoch: Count = 1
-    """How many times in an epoch the losses and metrics are measured for the log."""
-    supervised_eval_steps: Size = 1
-    """On how many batches each time."""
     normalize_advantages: Flag = True
     """Whether the loss normalises the advantages within each batch."""
     value_loss_coeff: NonNegative = 0.1
+    slice_settings = Group(common.SliceSettings)
+    critic_settings = Group(common.CriticSettings)
+    joint_steps = Group(common.StepSettings, names=_OF_EVALS)
 
     @property
     def joint_loss(self) -> tl.Layer:
@@ -57,78 +51,62 @@ class ActorCriticJointTrainer(CriticTrainer):
         """
         raise MissingHookError(f"{type(self).__name__} must define joint_loss.")
 
-    def _loss_options(self) -> dict[str, Any]:
-        """Returns the arguments that all joint losses have."""
-        return {
-            "distribution": self._policy_dist,
-            "value_loss_coeff": self.value_loss_coeff * self._value_scale**-2,
-            "normalize_advantages": self.normalize_advantages,
-            "normalization_epsilon": self.advantage_normalization_epsilon,
-            "value_clip": self.value_clip,
-        }
+    def declare(self, build: core.Builder) -> core.Algorithm:
+        distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
+        actor = build.policy(self.joint_model, distribution, setting="joint_model", has_value=True)
+        critic = core.StateCritic(actor.network, self.critic_settings.scale(self.task.gamma))
+        buffer = self.slice_settings.buffer(build, self.on_policy)
+        targets = self.critic_settings.targets(critic, self.task.gamma, buffer)
 
-    def _declare(self) -> core.Algorithm:
-        distribution = self._policy_dist
-        model = build_layer("joint_model", self.joint_model, policy_distribution=distribution)
-        network = self._binder.policy("joint_model", model, distribution, has_value=True)
-        self._use_critic(targets.StateCritic(network, self._value_scale))
+        def without_advantages(state: core.TrainState, rows: core.Trajectory) -> core.Trajectory:
+            return rows._replace(extras={k: v for k, v in rows.extras.items() if k != "advantages"})
 
-        def batches(state: core.TrainState, experience: Trajectory) -> Slices:
-            _, columns = self._targets(state, experience)
-            del columns["advantages"]
-            return Slices(columns, self._slice_length, self.batch_size)
-
-        rule = gradient_step("joint", "", self.optimizer, self.lr_schedule)
-        update = core.Update(
+        update = self.joint_steps.update(
             "joint",
-            [network],
-            self._objective(network),
-            batches,
-            self._policy_step_rule(rule, network),
-            self.train_steps_per_epoch,
-            self.supervised_evals_per_epoch,
-            self.supervised_eval_steps,
-        )
-        return self._learner_of([network], [update])
-
-    def _stack(self, fields: core.Fields) -> tuple[Array, ...]:
-        return tuple(
-            fields[name][..., None] if name in _WITH_LAST_AXIS else fields[name]
-            for name in (*self._joint_stack, "old_values")
-        )
-
-    def _objective(self, network: tl.Network) -> core.Objective:
-        names = (*self._joint_stack, "old_values")
-        label, layer = hooks.label(self, "joint_loss"), hooks.layer_hook(self, "joint_loss")
-        metrics = {
-            "value_loss": self._value_loss(),
-            "advantage_mean": Reading(["advantages", "mask"], losses.AdvantageMean()),
-            "advantage_std": Reading(["advantages", "mask"], losses.AdvantageStd()),
-        }
-        on_stack = {
-            tag: self._terms.by_position(tag, hooks.label(self, tag), metric, self._stack, names)
-            for tag, metric in self._metrics_on_stack().items()
-        }
-        return self._terms.objective(
-            ["policy", "value"],
-            {"joint_loss": self._terms.by_position("joint_loss", label, layer, self._stack, names)},
-            metrics | self._value_diagnostics() | self._policy_diagnostics() | on_stack,
-            {
-                **self._derivations(network, trained=network),
-                **self._live_values(),
+            [actor.network],
+            prefix="",
+            aliases=["policy", "value"],
+            prepare=[targets, without_advantages],
+            losses={"joint_loss": self.on_joint_stack("joint_loss")},
+            metrics={
+                "value_loss": common.value_loss(critic, self.critic_settings.value_clip),
+                "advantage_mean": losses.AdvantageMean(),
+                "advantage_std": losses.AdvantageStd(),
+                "policy_entropy": tl.Select(["entropy"]),
+                **common.value_metrics(),
+            },
+            fields={
+                **self.slice_settings.fields(build, actor),
+                **common.critic_fields(critic),
                 "advantages": lambda f: f["returns"] - jax.lax.stop_gradient(f["values"]),
             },
         )
+        return core.Algorithm(
+            actor, buffer, [update], value_of=critic.value_of, value_unit=targets.unit
+        )
 
-    def _metrics_on_stack(self) -> dict[str, tl.Layer]:
-        """Returns metrics on the stack of `joint_loss`, which replace any others of their tags."""
-        return {}
+    def on_joint_stack(self, hook: str) -> core.OnStack:
+        """Returns the layer that a property gives, as a term on the stack of `joint_loss`."""
+        names = (*self.joint_stack, "old_values")
 
-    @property
-    def _advantages_in_loss(self) -> str:
-        return "normalized_advantages" if self.normalize_advantages else "advantages"
+        def stack(f: core.Fields) -> tuple[Array, ...]:
+            return tuple(f[x][..., None] if x in _WITH_LAST_AXIS else f[x] for x in names)
 
-    def _policy_part(self, loss_given_log_probs: tl.Layer) -> dict[str, tl.Layer]:
+        return core.OnStack(hooks.layer_of(self, hook), names, stack, hooks.label(self, hook))
+
+    def joint_loss_options(self) -> dict[str, Any]:
+        """Returns the arguments that all joint losses have."""
+        scale = self.critic_settings.scale(self.task.gamma)
+        return {
+            "distribution": self._policy_dist,
+            "value_loss_coeff": self.value_loss_coeff * scale**-2,
+            "normalize_advantages": self.normalize_advantages,
+            "normalization_epsilon": self.slice_settings.advantage_normalization_epsilon,
+            "value_clip": self.critic_settings.value_clip,
+        }
+
+    def policy_part(self, loss_given_log_probs: tl.Layer) -> dict[str, tl.Layer]:
         """Returns the metric that shows the policy's part of the joint loss."""
-        names = ["log_probs", self._advantages_in_loss, "old_log_probs", "mask"]
-        return {"policy_loss": Reading(names, loss_given_log_probs)}
+        advantages = "normalized_advantages" if self.normalize_advantages else "advantages"
+        names = ["log_probs", advantages, "old_log_probs", "mask"]
+        return {"policy_loss": core.Reading(names, loss_given_log_probs)}

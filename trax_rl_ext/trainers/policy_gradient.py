@@ -1,69 +1,81 @@
 """Vanilla policy gradient, or REINFORCE (Williams 1992)."""
 
-import functools
 import logging
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import gin
 
-from trax_rl_ext import core, losses, models, optimizers
+from trax_rl_ext import advantages, core, distributions, losses, models
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Count, Size
-from trax_rl_ext.models.building import LayerSource, build_layer
-from trax_rl_ext.trainers import epochs
-from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource, gradient_step
-from trax_rl_ext.trainers.policy_update import AdvantageBasedPolicyTrainer
-from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.settings import Factory, Group, LayerSource, settings
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainer import Trainer
+from trax_rl_ext.trainers import common
+from trax_rl_ext.trainers.common import hooks
 
 _logger = logging.getLogger(__name__)
 
 
 @gin.configurable
 @settings
-class PolicyGradientTrainer(AdvantageBasedPolicyTrainer):
-    """Minimises −⟨G·log π⟩, with no critic.
+class PolicyGradientTrainer(Trainer):
+    """Minimises −⟨G·log π⟩, with no critic. Its hooks are those of `ActorCriticTrainer`.
 
     A return G counts the rewards up to the episode's end or the epoch's, whichever is first.
     So by default an epoch is whole episodes, if the task has the time limit that they need.
     """
 
-    on_policy = True
+    on_policy: ClassVar[bool] = True
+    _advantage_estimator: ClassVar[Any]
 
+    policy_distribution: Factory = distributions.trainable_distribution
+    """A function from the action space to the distribution over it."""
     model_fn: LayerSource = models.MLPPolicy
-    optimizer: OptimizerSource = optimizers.Adam
-    lr_schedule: ScheduleSource = None
-    batch_size: Size | None = None
-    """Slices in a batch; None means all of them."""
-    train_steps_per_epoch: Count = 1
-    evals_per_epoch: Count = 1
-    n_eval_batches: Size = 1
+    slice_settings = Group(common.SliceSettings)
+    loss_settings = Group(hooks.LossSettings)
+    policy_steps = Group(
+        common.StepSettings,
+        names={"eval_steps": "n_eval_batches"},
+        batch_size=None,
+        train_steps_per_epoch=1,
+    )
+
+    def policy_inputs(self, trajectory: core.TimeStepBatch, values: Array) -> tuple[Array, ...]:
+        """Returns (observations, actions, returns, old_dist_inputs, mask), each [B, T, ...]."""
+        return hooks.default_policy_inputs(self._advantage_estimator, trajectory, values)
 
     @property
     def policy_loss_given_log_probs(self) -> tl.Layer:
+        """The loss, on (log_probs, returns, old_log_probs, mask), all [B, T]."""
         return losses.A2CLoss()
 
-    def _default_epoch_shape(self) -> core.EpochShape:
+    @property
+    def policy_loss(self) -> tl.Layer:
+        """The loss, on (dist_inputs, actions, returns, old_dist_inputs, mask)."""
+        return hooks.default_policy_loss(self)
+
+    @property
+    def policy_metrics(self) -> Mapping[str, tl.Layer]:
+        """Metrics by name, on the stack of `policy_loss`."""
+        return hooks.default_policy_metrics(self)
+
+    def default_epoch(self) -> core.EpochShape:
         if (limit := self.task.max_steps_to_plan_for) is not None:
             return core.EpochShape(8, limit, whole_episodes=True)
-        shape = epochs.of_steps(self.task, 128)
+        epoch = core.EpochShape.of_steps(self.task.n_envs, 128)
         _logger.warning(
             "%s has no time limit, so a return counts at most %d rewards. If episodes last longer, "
             "set RLTask.max_steps, or a greater n_interactions_per_epoch.",
             self.task.env_name,
-            shape.n_steps,
+            epoch.n_steps,
         )
-        return shape
+        return epoch
 
-    def _declare(self) -> core.Algorithm:
-        model = build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
-        network = self._binder.policy("model_fn", model, self._policy_dist)
-        update = core.Update(
-            "policy",
-            [network],
-            self._policy_objective(self._derivations(network, trained=network)),
-            functools.partial(self._policy_batches, batch_size=self.batch_size),
-            gradient_step("policy", "", self.optimizer, self.lr_schedule),
-            self.train_steps_per_epoch,
-            self.evals_per_epoch,
-            self.n_eval_batches,
-        )
-        return self._learner_of([network], [update])
+    def declare(self, build: core.Builder) -> core.Algorithm:
+        distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
+        actor = build.policy(self.model_fn, distribution, setting="model_fn")
+        returns = core.Targets(None, self.task.gamma, advantages.monte_carlo)
+        parts = hooks.policy_parts(self, returns, self.slice_settings.fields(build, actor))
+        update = self.policy_steps.update("policy", [actor.network], prefix="", **parts)
+        return core.Algorithm(actor, self.slice_settings.buffer(build, self.on_policy), [update])

@@ -6,83 +6,107 @@ import gin
 import jax.numpy as jnp
 import numpy as np
 
-from trax_rl_ext import core, hyperparams, losses, optimizers
+from trax_rl_ext import core, distributions, hyperparams, losses, optimizers
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Flag, Positive, Real
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.settings import Factory, Flag, Group, OptimizerSource, Positive, Real, settings
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers.optimizing import OptimizerSource
-from trax_rl_ext.trainers.q_actor_critic import Duals, PolicyTerms, SquashedPolicyTrainer
-from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainer import Trainer
+from trax_rl_ext.trainers import common
 
 
 @gin.configurable
 @settings
-class SACTrainer(SquashedPolicyTrainer):
+class SACTrainer(Trainer):
     """Maximises reward plus `temperature` times entropy.
 
     With a `subset_size` below `ensemble_size` it is REDQ, whose policy climbs the critics' mean
     instead of their minimum.
     """
 
-    _has_target_policy = False
-
+    policy_distribution: Factory = distributions.squashed_distribution
     temperature: Positive = 1.0
     """α, or where it starts."""
     learn_temperature: Flag = True
     target_entropy: Real | None = None
     """In nats of the environment's actions. None means Σ (log(half the range) − 1)."""
     temperature_optimizer: OptimizerSource = optimizers.Adam
+    network_settings = Group(common.NetworkSettings)
+    replay_settings = Group(common.ReplaySettings)
+    td_settings = Group(common.TDSettings)
+    policy_steps = Group(common.PolicyTurnSettings)
 
-    def _policy_terms(self) -> PolicyTerms:
-        start = tl.Weights(tl.ConstantInitializer(hyperparams.log(self.temperature)))
-        self._log_temperature = tl.Network(start, "log_temperature", self._binder.paths)
-        distribution = self._policy_dist
-        terms = PolicyTerms(
+    missing_from = staticmethod(common.unbounded_actions)
+
+    def default_epoch(self) -> core.EpochShape:
+        return core.EpochShape.of_steps(self.task.n_envs, 16)
+
+    def declare(self, build: core.Builder) -> core.Algorithm:
+        self.tau, self.sync_freq = self.td_settings.target_timing()
+        td, networks = self.td_settings, self.network_settings
+        gaussian = common.squashed_gaussian(build, self.policy_distribution)
+        actor = build.policy(networks.policy_model, gaussian)
+        critics = networks.q_ensemble(build, actor, td.ensemble_size)
+        shared = networks.shared_paths(actor, critics.networks)
+        start = hyperparams.log(self.temperature)
+        learned = None
+        if self.learn_temperature:
+            learned = build.auxiliary("log_temperature", tl.Weights(tl.ConstantInitializer(start)))
+        else:
+            build.note_idle("with a fixed temperature", "target_entropy", "temperature_optimizer")
+
+        def log_temperature(f: core.Fields) -> Array:
+            return f.for_each_step(start if learned is None else f.call(learned).outputs)
+
+        def soft_values(ahead: core.Fields) -> Array:
+            dist_inputs = ahead.frozen(actor.network).outputs
+            points = gaussian.sample(dist_inputs, rng=ahead.key_for("actions"))
+            q_values = td.reduced(critics.each(ahead.target, gaussian.to_action(points)), ahead)
+            temperature = jnp.exp(log_temperature(ahead))
+            return q_values - temperature * gaussian.log_prob(dist_inputs, points)
+
+        def sampled_q_values(f: core.Fields) -> Array:
+            each = critics.each(f.frozen, gaussian.to_action(f["raw_samples"]))
+            is_redq = td.subset_size not in (None, td.ensemble_size)
+            return each.mean(axis=-1) if is_redq else td.reduced(each, f)
+
+        value = common.critics_update(
+            build, td, actor, critics, soft_values, critics.networks, shared
+        )
+        policy = self.policy_steps.update(
+            build,
+            actor,
+            critics,
+            value,
+            shared,
             losses={"policy_loss": losses.SACPolicyLoss()},
             metrics={
                 "policy_entropy": tl.Fn("Entropy", lambda sampled_log_probs: -sampled_log_probs),
                 "temperature": tl.Fn("Exp", lambda log_temperature: jnp.exp(log_temperature)),
             },
-            derivations={
-                "log_temperature": self._log_temperatures,
-                "raw_samples": lambda f: self._sample(f["dist_inputs"], f),
-                "sampled_log_probs": lambda f: distribution.log_prob(
+            fields={
+                "log_temperature": log_temperature,
+                "raw_samples": lambda f: gaussian.sample(
+                    f["dist_inputs"], rng=f.key_for("actions")
+                ),
+                "sampled_log_probs": lambda f: gaussian.log_prob(
                     f["dist_inputs"], f["raw_samples"]
                 ),
-                "sampled_q_values": self._sampled_q_values,
+                "sampled_q_values": sampled_q_values,
             },
         )
-        if not self.learn_temperature:
-            self._note_idle("with a fixed temperature", "target_entropy", "temperature_optimizer")
-            return terms
-        return terms._replace(
-            losses={
-                **terms.losses,
-                "temperature_loss": losses.TemperatureLoss(self._entropy_aim()),
-            },
-            duals=Duals("temperature", self._log_temperature, self.temperature_optimizer),
+        if learned is not None:
+            policy = policy.also_training(
+                learned,
+                core.gradient_step("temperature", self.temperature_optimizer),
+                {"temperature_loss": losses.TemperatureLoss(self._entropy_aim())},
+            )
+        return self.replay_settings.algorithm(
+            build, actor, [value, policy], value_of=critics.value_of
         )
-
-    def _target_values(self, ahead: core.Fields) -> Array:
-        distribution, dist_inputs = self._policy_dist, ahead.frozen(self._policy).outputs
-        points = self._sample(dist_inputs, ahead)
-        q_values = self._reduced(self._each_q(ahead.target, distribution.to_action(points)), ahead)
-        temperatures = jnp.exp(self._log_temperatures(ahead))
-        return q_values - temperatures * distribution.log_prob(dist_inputs, points)
-
-    def _sampled_q_values(self, fields: core.Fields) -> Array:
-        each = self._each_q(fields.frozen, self._policy_dist.to_action(fields["raw_samples"]))
-        is_redq = self.subset_size not in (None, self.ensemble_size)
-        return each.mean(axis=-1) if is_redq else self._reduced(each, fields)
-
-    def _log_temperatures(self, fields: core.Fields) -> Array:
-        if not self.learn_temperature:
-            return jnp.full(fields["mask"].shape, hyperparams.log(self.temperature))
-        return jnp.full(fields["mask"].shape, fields.call(self._log_temperature, ()).outputs)
 
     def _entropy_aim(self) -> float:
-        log_radii = np.log(self._action_radii)
+        log_radii = np.log(common.action_radii(self.task.action_space))
         if self.target_entropy is None:
             # A plain −1 would be more than a range narrower than 0.37 can hold.
             return float(np.sum(log_radii - 1))

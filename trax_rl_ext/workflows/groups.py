@@ -14,12 +14,12 @@ import gin
 import jax
 
 from trax_rl_ext import core
+from trax_rl_ext.core import Evaluation
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records import gin_tables
 from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.runtime import parts
 from trax_rl_ext.runtime.population import weights_only
-from trax_rl_ext.runtime.run import Evaluation
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import strictness
 from trax_rl_ext.workflows.points import Point, forget_traces, in_gin, make_member
@@ -88,7 +88,9 @@ def _share(members: list[Member]) -> list[Group]:
         trainer = first.point.trainer
         trainer._check()
         is_stacked = parts.stacks_runs(trainer._driver, sum(len(x.point.runs) for x in members))
-        return [Group(_keeping(members, []), trainer._driver, trainer._evaluation(is_stacked))]
+        return [
+            Group(_keeping(members, []), trainer._driver, trainer.compiled_evaluation(is_stacked))
+        ]
     if first.point.trainer._driver.epoch is None:  # Its time goes into the host's work.
         return _split(members, names[0])
     first.point.trainer._check_parts()
@@ -121,14 +123,17 @@ def _attempt(members: list[Member], names: Sequence[str]) -> Group | Exception:
     driver = core.SweptDriver(
         point.trainer._driver, lambda numbers, f: use(numbers, lambda x: f(x._driver)), example
     )
-    evaluation = point.trainer._evaluation(is_batched=True)
+    evaluation = point.trainer.compiled_evaluation(is_batched=True)
     try:
         programs = [driver.traced_init, driver.epoch.trace(driver.signature)]
         if evaluation is not None:
 
             @jax.jit
             def play(state: core.TrainState, starts: Any) -> Any:
-                return use(state.hyperparams, lambda x: x._evaluation(True).play(state, starts))  # type: ignore[union-attr]
+                def play_with(trainer: Any) -> Any:
+                    return trainer.compiled_evaluation(is_batched=True).play(state, starts)
+
+                return use(state.hyperparams, play_with)
 
             evaluation = evaluation._replace(play=play)
             programs.append(play.trace(weights_only(driver.signature), evaluation.starts(0)))

@@ -10,8 +10,8 @@ from typing import Any
 from trax_rl_ext import hyperparams
 from trax_rl_ext.optimizers import Optimizer
 from trax_rl_ext.records import gin_tables
+from trax_rl_ext.records.trainer_config import NOT_BOUND
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.trainers.configuration import NOT_BOUND
 from trax_rl_ext.workflows import strictness, unused_code, user_modules
 from trax_rl_ext.workflows.dialects import dialect_in_force
 from trax_rl_ext.workflows.reading import SHIPPED, SWEEP, Statement
@@ -69,10 +69,10 @@ def reason_in_vain(key: str, trainer: Trainer) -> str | None:
     """Returns why the trainer has taken a binding, but has no use for it."""
     if _is_replaced_rate(key, trainer):
         return "beside a schedule, which sets the rate itself"
-    if not (trainer._idle_settings and _is_trainers(key)):
+    if not (trainer._builder.idle_settings and _is_trainers(key)):
         return None
     is_own = isinstance(trainer, gin_tables.owner_of(key))
-    return trainer._idle_settings.get(key.rpartition(".")[2]) if is_own else None
+    return trainer._builder.idle_settings.get(key.rpartition(".")[2]) if is_own else None
 
 
 def _is_replaced_rate(key: str, trainer: Trainer) -> bool:

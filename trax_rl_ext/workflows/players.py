@@ -11,12 +11,13 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Factory, check
 from trax_rl_ext.envs import RLTask
+from trax_rl_ext.envs.evaluation_tasks import made_task
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.runtime import starting
 from trax_rl_ext.stored_policy import StoredPolicy
-from trax_rl_ext.trainers import Trainer, controls, starting
-from trax_rl_ext.trainers.maml.storage import is_meta_trained
+from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import configs, idle_bindings, strictness, user_modules
 from trax_rl_ext.workflows.reading import STORED
 from trax_rl_ext.workflows.stored_configs import StoredConfig
@@ -43,7 +44,7 @@ def load_player(
     with StoredConfig.read(own).loaded(config_files, bindings), configuration_errors(), _quietly():
         make_task: Any = configs.bound("train_rl.task") or RLTask
         make: Any = configs.bound("train_rl.trainer")
-        if stored is not None and stored.is_whole and not is_meta_trained(stored):
+        if stored is not None and stored.is_whole and not stored.is_meta_trained:
             # This way needs none of the trainer's settings that were given only in Python.
             task, player = _evaluation_task(make, make_task), stored.to_policy()
             _check_spaces(task, player)
@@ -55,7 +56,7 @@ def load_player(
                 seed = folder.checkpoints.load().facts["identity"]["seed"]
                 source = {"seed": seed, "output_dir": output_dir, "allow_changes": True}
             player = check("train_rl.trainer", make, Factory)(make_task(), **source)
-            task = player._eval_task
+            task = player.evaluation_task
     added = [x.key for x in strictness.remembered() if x.origin != (STORED,)]
     idle_bindings.refuse_dropped_by_evaluation(strictness.check_scopes(added))
     return task, player
@@ -79,7 +80,7 @@ def _evaluation_task(trainer: Any, make_task: Callable[[], RLTask]) -> RLTask:
     for cls in getattr(trainer, "__mro__", ()):
         with contextlib.suppress(ValueError):  # Gin does not know every base.
             if (source := configs.bound(f"{cls.__name__}.eval_task")) is not None:
-                return controls.made_task(source)
+                return made_task(source)
     return make_task()
 
 

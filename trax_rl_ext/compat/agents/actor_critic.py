@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 import gin
@@ -23,14 +23,14 @@ from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.sampling_awr import Aggregate
-from trax_rl_ext.models.building import LayerSource, build_layer, takes_argument
-from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trainers import hooks, targets
-from trax_rl_ext.trainers.optimizing import OptimizerSource, ScheduleSource
-from trax_rl_ext.trainers.sampled_critic import Normalization, SampledCritic
-from trax_rl_ext.trainers.settings import settings
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.models.building import LayerSource, takes_argument
+from trax_rl_ext.settings import OptimizerSource, ScheduleSource, settings
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers import common
+from trax_rl_ext.trainers.common import hooks
 
+# An agent lists it last among its bases, so that its own trainer's loss comes first.
+_AdvantageBased = trainers.AdvantageBasedActorCriticTrainer
 _OF_Q = {
     "q_value_aggregate": "logsumexp",
     "q_value_temperature": 1.0,
@@ -60,7 +60,7 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
     """How some releases chose between "max" and "mean"."""
     q_value_temperature: Positive | None = None
     q_value_n_samples: Size | None = None
-    q_value_normalization: Normalization | None = None
+    q_value_normalization: Literal[False, "std", "abs"] | None = None
     offline: Flag = False
 
     def __post_init__(self) -> None:
@@ -88,7 +88,7 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
 
     def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
         """Yields (observations, actions, advantages, old_dist_inputs, mask)."""
-        return self._stream("policy", lambda fields: fields["_policy_stack"][1:])
+        return self._stream("policy", lambda fields: fields[hooks.STACK][1:])
 
     def value_batches_stream(self) -> Iterator[tuple[Any, ...]]:
         """Yields (observations, actions if the critic takes them, its targets, mask)."""
@@ -96,53 +96,37 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
             "value",
             lambda f: (
                 *[f["actions"]] * self.q_value,
-                f["returns"][..., None] / self._value_scale,
+                f["returns"][..., None] / self.critic_settings.scale(self.task.gamma),
                 f["mask"][..., None],
             ),
         )
 
-    def _settings_in_effect(self) -> dict[str, Any]:
+    def _settings_in_effect(self, build: core.Builder) -> dict[str, Any]:
         of_q = {name: getattr(self, name) or default for name, default in _OF_Q.items()}
         if self.q_value_aggregate_max is not None:
             of_q["q_value_aggregate"] = "max" if self.q_value_aggregate_max else "mean"
-        return super()._settings_in_effect() | of_q
+        return super()._settings_in_effect(build) | of_q
 
-    def _note_idle(self, reason: str, *names: str) -> None:
+    def _is_changed(self, name: str) -> bool:
         """While it is declared, a default stands in for None."""
-        given = (name for name in names if getattr(self, name) != _OF_Q.get(name))
-        super()._note_idle(reason, *given)
+        return super()._is_changed(name) and getattr(self, name) != _OF_Q.get(name)
 
-    @property
-    def _prediction(self) -> str:  # type: ignore[override]
-        return "q_values" if self.q_value else "values"
+    def make_networks(self, build: core.Builder) -> tuple[core.Actor, Any]:
+        if not self.q_value:
+            return super().make_networks(build)
+        space = self.task.action_space
 
-    def _make_critic(self, policy: tl.Network) -> Any:
-        if self.q_value:
-            return trainers.SamplingAWRTrainer._make_critic(self, policy)  # type: ignore[arg-type]
-        return super()._make_critic(policy)
-
-    def _critic_model(
-        self, network: tl.Network, adapt: Callable[[LayerSource], LayerSource] = lambda x: x
-    ) -> tl.Layer:
         def as_in_trax(source: Any) -> LayerSource:
-            space = self.task.action_space
-            if (
-                self.q_value
-                and takes_argument(source, "is_discrete")
-                and isinstance(space, Discrete)
-            ):
+            if takes_argument(source, "is_discrete") and isinstance(space, Discrete):
                 source = functools.partial(source, is_discrete=True, vocab_size=int(space.n))
-            return adapt(source)
+            return common.with_actions(source)
 
-        return super()._critic_model(network, as_in_trax)
-
-    def _targets(
-        self, state: core.TrainState, experience: Trajectory
-    ) -> tuple[targets.Windows, dict[str, Tree]]:
-        windows, columns = super()._targets(state, experience)
-        if isinstance(self._critic, SampledCritic) and "old_q_values" not in columns:
-            columns = self._critic.with_q_values(columns, state.variables, experience)
-        return windows, columns
+        distribution = common.make_distribution(self.policy_distribution, space)
+        actor = build.policy(self.policy_model, distribution)
+        model = self.network_settings.critic_model(actor, as_in_trax)
+        options = {name.removeprefix("q_value_"): getattr(self, name) for name in _OF_Q}
+        scale = self.critic_settings.scale(self.task.gamma)
+        return actor, common.SampledCriticSettings(**options).critic(build, actor, model, scale)
 
     @property
     def _estimates_from_returns(self) -> bool:
@@ -159,13 +143,13 @@ class ActorCriticAgent(Agent, trainers.ActorCriticTrainer):
 
 @gin.configurable
 @settings
-class AdvantageBasedActorCriticAgent(ActorCriticAgent, trainers.AdvantageBasedActorCriticTrainer):
+class AdvantageBasedActorCriticAgent(ActorCriticAgent, _AdvantageBased):
     """A subclass sets `on_policy` and defines `policy_loss_given_log_probs`."""
 
     @property
     def policy_metrics(self) -> Mapping[str, tl.Layer]:
         names = ("advantage_mean", "advantage_std")
-        return {name: hooks.layer_hook(self, name) for name in names}
+        return {name: hooks.layer_of(self, name) for name in names}
 
     @property
     def advantage_mean(self) -> tl.Layer:
@@ -187,7 +171,7 @@ class AdvantageBasedActorCriticAgent(ActorCriticAgent, trainers.AdvantageBasedAc
 
 @gin.configurable
 @settings
-class A2C(AdvantageBasedActorCriticAgent, trainers.A2CTrainer):
+class A2C(AdvantageBasedActorCriticAgent, trainers.A2CTrainer, _AdvantageBased):
     """`A2CTrainer`."""
 
     entropy_coeff: NonNegative = dataclasses.field(default=0.01, kw_only=False)
@@ -195,7 +179,7 @@ class A2C(AdvantageBasedActorCriticAgent, trainers.A2CTrainer):
 
 @gin.configurable
 @settings
-class PPO(AdvantageBasedActorCriticAgent, trainers.PPOTrainer):
+class PPO(AdvantageBasedActorCriticAgent, trainers.PPOTrainer, _AdvantageBased):
     """`PPOTrainer`."""
 
     epsilon: Positive = dataclasses.field(default=0.2, kw_only=False)
@@ -204,7 +188,7 @@ class PPO(AdvantageBasedActorCriticAgent, trainers.PPOTrainer):
 
 @gin.configurable
 @settings
-class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
+class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer, _AdvantageBased):
     """`AWRTrainer`."""
 
     beta: Positive = dataclasses.field(default=1.0, kw_only=False)
@@ -212,7 +196,7 @@ class AWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
 
 @gin.configurable
 @settings
-class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer):  # type: ignore[misc, override]
+class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer, _AdvantageBased):
     """`SamplingAWRTrainer`."""
 
     beta: Positive = dataclasses.field(default=1.0, kw_only=False)
@@ -221,7 +205,7 @@ class SamplingAWR(AdvantageBasedActorCriticAgent, trainers.SamplingAWRTrainer): 
 
 @gin.configurable
 @settings
-class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
+class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer, _AdvantageBased):
     """AWR on one `PolicyAndValue`, which the critic's steps and the policy's train in turn."""
 
     _aliases: ClassVar[Mapping[str, str]] = {
@@ -254,17 +238,15 @@ class LoopAWR(AdvantageBasedActorCriticAgent, trainers.AWRTrainer):
     policy_batch_size: Any = None
     value_batch_size: Any = None
 
-    def _settings_in_effect(self) -> dict[str, Any]:
+    def _settings_in_effect(self, build: core.Builder) -> dict[str, Any]:
         shared = ("optimizer", "batch_size")
         for_each = {f"{x}_{k}": getattr(self, k) for x in ("policy", "value") for k in shared}
-        return super()._settings_in_effect() | for_each
+        return super()._settings_in_effect(build) | for_each
 
-    def _policy_network(self) -> tl.Network:
-        model = build_layer("model_fn", self.model_fn, policy_distribution=self._policy_dist)
-        return self._binder.policy("model_fn", model, self._policy_dist, has_value=True)
-
-    def _make_critic(self, policy: tl.Network) -> targets.Critic:
-        return targets.StateCritic(policy, self._value_scale)
+    def make_networks(self, build: core.Builder) -> tuple[core.Actor, Any]:
+        distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
+        actor = build.policy(self.model_fn, distribution, setting="model_fn", has_value=True)
+        return actor, core.StateCritic(actor.network, self.critic_settings.scale(self.task.gamma))
 
     @property
     def loop(self) -> UpdateView:

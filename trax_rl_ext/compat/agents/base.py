@@ -19,11 +19,10 @@ from trax_rl_ext.compat.playing import Trajectory
 from trax_rl_ext.compat.task import refuse_timestep_to_np
 from trax_rl_ext.core.algorithm import RETURN
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.runtime.run import Score
+from trax_rl_ext.records.idle_hooks import refuse_idle_overrides
+from trax_rl_ext.settings import settings
 from trax_rl_ext.shapes import Tree
-from trax_rl_ext.trainers import Trainer, hooks
-from trax_rl_ext.trainers.binding import Binder
-from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainer import Trainer
 
 _N_TRAJECTORIES, _N_EVAL_ENVS = 50, 16
 
@@ -62,7 +61,7 @@ class Agent(Trainer):
     max_slice_length: Size | None = 1
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        hooks.refuse_idle_overrides(cls, cls._never_called)  # Before Python misses a method.
+        refuse_idle_overrides(cls, cls._never_called)  # Before Python misses a method.
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -105,10 +104,15 @@ class Agent(Trainer):
 
     def policy(self, trajectory: Trajectory, temperature: float = 1.0) -> tuple[Any, np.ndarray]:
         """Returns (action, dist_inputs) at the trajectory's last observation."""
+        if isinstance(space := self.task.observed_space, spaces.Masked) and space.is_apart:
+            raise UsageError(
+                f"This agent was trained with the mask in {space.place}, which a trajectory lacks. "
+                "Call to_policy().act(observation, action_mask=...)."
+            )
         actor, variables = self._lone_actor, self._learned.variables
-        steps = trajectory.timesteps[0 if self._binder.has_memory else -1 :]
+        steps = trajectory.timesteps[0 if self._builder.has_memory else -1 :]
         rows = [spaces.stack_observations(self.task.observed_space, [x.observation]) for x in steps]
-        memory = actor.blank_memory(variables, rows[0]) if self._binder.has_memory else {}
+        memory = actor.blank_memory(variables, rows[0]) if self._builder.has_memory else {}
         noise = temperature * actor.compiled_noise(jax.random.PRNGKey(random.getrandbits(31)), (1,))
         for index, row in enumerate(rows):
             decision = actor.compiled_act(variables, memory, row, np.array([index == 0]), noise)
@@ -116,17 +120,21 @@ class Agent(Trainer):
         action = spaces.host_actions(self.task.action_space, decision.actions)[0]
         return action, np.asarray(decision.dist_inputs[0])
 
-    def _declare(self) -> core.Algorithm:
+    def declare(self, build: core.Builder) -> core.Algorithm:
+        build.scales_pixels = False
+        build.horizon = self.max_slice_length and min(
+            self.max_slice_length, self.task.max_steps or 2**31
+        )
         # Only while the algorithm is built, so that config.gin has the settings as they were given.
-        changes = self._settings_in_effect()
+        changes = self._settings_in_effect(build)
         given = {name: getattr(self, name) for name in changes}
         vars(self).update(changes)
         try:
-            return super()._declare()  # type: ignore[safe-super]
+            return super().declare(build)  # type: ignore[safe-super]
         finally:
             vars(self).update(given)
 
-    def _settings_in_effect(self) -> dict[str, Any]:
+    def _settings_in_effect(self, build: core.Builder) -> dict[str, Any]:
         """Returns the trainer's settings that differ from the agent's."""
         changes: dict[str, Any] = {}
         for name in self.__dataclass_fields__:
@@ -138,28 +146,24 @@ class Agent(Trainer):
                 changes[name] = 0
         return changes
 
-    def _make_binder(self) -> Binder:
-        horizon = self.max_slice_length and min(self.max_slice_length, self.task.max_steps or 2**31)
-        return Binder(self.task, self.normalize_observations, False, horizon)
-
-    def _default_epoch_shape(self) -> core.EpochShape:
+    def default_epoch(self) -> core.EpochShape:
         if (limit := self.task.max_steps_to_plan_for) is None:
-            return super()._default_epoch_shape()
+            return super().default_epoch()
         return core.EpochShape(_N_TRAJECTORIES, limit, whole_episodes=True)
 
-    def _score(self) -> Score:
+    def evaluate_run(self) -> core.Score:
         """The run's score is that of the lowest temperature and the longest time limit."""
-        task, variables, returns = copy.copy(self._eval_task), self._learned.variables, {}
+        task, variables, returns = copy.copy(self.evaluation_task), self._learned.variables, {}
         task.n_envs = _N_EVAL_ENVS
         own_limit = task.max_steps or core.evaluation.MAX_EPISODE_STEPS
         for temperature in sorted(self.eval_temperatures or (0.0,)):
             for limit in sorted(self.eval_steps or [own_limit], reverse=True):
-                task.max_steps = min(limit, self._eval_task.max_steps or limit)
+                task.max_steps = min(limit, self.evaluation_task.max_steps or limit)
                 returns[f"{RETURN}_temperature{temperature:.2f}_steps{limit}"] = core.evaluate(
                     task, self._lone_actor, variables, self.n_eval_episodes, temperature, self.seed
                 ).mean()
         means = {tag: float(mean) for tag, mean in returns.items()}
-        return Score(next(iter(means.values())), means)
+        return core.Score(next(iter(means.values())), means)
 
     def _stream(
         self, update_name: str, arrays: Callable[[core.Fields], Sequence[Tree]]
@@ -169,7 +173,7 @@ class Agent(Trainer):
 
     def _view(self, update_name: str) -> UpdateView:
         state = self._learned
-        (network,) = self._update_named(update_name).networks
+        (network,) = self._algorithm.update_named(update_name).networks
         variables = network.nested(state.variables, network.layer.sublayers[-1])
         return UpdateView(int(state.n_steps[update_name]), *jax.tree.map(np.array, variables))
 

@@ -2,18 +2,19 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import gin
 
-from trax_rl_ext import advantages, core, losses, lr_schedules, models, trainers
+from trax_rl_ext import advantages, core, losses, lr_schedules, models, spaces, trainers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, Positive, Size
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
+from trax_rl_ext.settings import ScheduleSource, settings
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers.optimizing import ScheduleSource
-from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers import common
 
 _EXPLORATION = functools.partial(
     lr_schedules.multifactor,
@@ -64,26 +65,22 @@ class DQN(Agent, trainers.DQNTrainer):
 
     def value_batches_stream(self) -> Iterator[tuple[Any, ...]]:
         """Yields (observations, actions, the network's targets, mask)."""
-        return self._stream(
-            "value", lambda f: (f["actions"], f["returns"] / self._value_scale, f["mask"])
-        )
+        scale = common.value_scale(self.scale_value_targets, self.task.gamma)
+        return self._stream("value", lambda f: (f["actions"], f["returns"] / scale, f["mask"]))
 
-    def _settings_in_effect(self) -> dict[str, Any]:
-        n_envs, n_steps, _ = self._epoch_shape
+    def _settings_in_effect(self, build: core.Builder) -> dict[str, Any]:
+        n_envs, n_steps, _ = build.epoch
         n_episodes = n_envs * max(n_steps // (self.task.max_steps or n_steps), 1)
-        return super()._settings_in_effect() | {
+        return super()._settings_in_effect(build) | {
             # An episode's last observation takes a place too.
             "buffer_size": max(self.n_replay_epochs, 3) * (n_envs * n_steps + 2 * n_episodes),
             "n_td_steps": max((self.max_slice_length or 1) - 1, 1),
-            "sync_freq": None,
-            "tau": self.tau,
+            "sync_freq": 1 if self.tau else max(int(self.td_settings.n_steps(build)), 1),
+            "tau": self.tau or 1.0,
             "td_error": self.td_error if self.smoothl1loss else losses.L2Error,
         }
 
-    def _target_timing(self) -> tuple[float, int]:
-        return (self.tau, 1) if self.tau else (1.0, max(int(self._n_value_steps), 1))
-
-    def _clock(self, state: core.TrainState) -> Array:
+    def exploration_step(self, state: core.TrainState) -> Array:
         return state.epoch + 1
 
     @functools.cached_property
@@ -91,15 +88,16 @@ class DQN(Agent, trainers.DQNTrainer):
         """The whole model, so that gin's bindings for `Quality` hold."""
         given = {"head_init_range": self.head_init_range, "dueling": self.dueling}
         options = {name: value for name, value in given.items() if value}
-        return models.Quality(self.value_body, n_actions=self._policy_dist.n_inputs, **options)
+        n_actions = math.prod(spaces.choice_sizes(self.task.action_space))
+        return models.Quality(self.value_body, n_actions=n_actions, **options)
 
-    def _body(self) -> tl.Layer:
+    def make_body(self) -> tl.Layer:
         *normalizer, body, _ = self._quality.sublayers
         return tl.Serial(normalizer, body) if normalizer else body.sublayers[0]
 
-    def _head(self, dueling: bool) -> tl.Layer:
+    def make_head(self, n_actions: int, dueling: bool) -> tl.Layer:
         is_traxs = self.ensemble_size == 1 and self.head_widths is None and dueling == self.dueling
-        return self._quality.sublayers[-1] if is_traxs else super()._head(dueling)
+        return self._quality.sublayers[-1] if is_traxs else super().make_head(n_actions, dueling)
 
     @property
     def _value_trainer(self) -> UpdateView:

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trax_rl_ext.trainers.optimizing import takes_nothing
+from trax_rl_ext.models.building import takes_nothing
 
 
 def schedule(source: Any) -> Any:

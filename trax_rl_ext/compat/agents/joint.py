@@ -8,15 +8,13 @@ from typing import Any, ClassVar
 import gin
 import jax.numpy as jnp
 
-from trax_rl_ext import advantages, distributions, lr_schedules, trainers
+from trax_rl_ext import advantages, core, distributions, lr_schedules, trainers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, NonNegative, Positive, Size
 from trax_rl_ext.compat import rl_layers
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
+from trax_rl_ext.settings import ScheduleSource, settings
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers import hooks
-from trax_rl_ext.trainers.optimizing import ScheduleSource
-from trax_rl_ext.trainers.settings import settings
 
 
 def _metric(function: Callable[..., Array]) -> Any:
@@ -28,11 +26,11 @@ def _metric(function: Callable[..., Array]) -> Any:
 
     def layer(self: "ActorCriticJointAgent") -> tl.Layer:
         def mean(inputs: tuple[Array, ...]) -> Array:
-            items = dict(zip(self._joint_stack, inputs, strict=True))
+            items = dict(zip(self.joint_stack, inputs, strict=True))
             value = function(self, *(self._item(name, items) for name in names))
             return tl.masked_mean(value, items["mask"]) if jnp.ndim(value) else value
 
-        return tl.PureLayer(mean, len(self._joint_stack), name=function.__name__)
+        return tl.PureLayer(mean, len(self.joint_stack), name=function.__name__)
 
     return property(layer, doc=function.__doc__)
 
@@ -53,7 +51,8 @@ class ActorCriticJointAgent(Agent, trainers.ActorCriticJointTrainer):
 
     def batches_stream(self) -> Iterator[tuple[Any, ...]]:
         """Yields the observations, and all that `joint_loss` takes after the model's outputs."""
-        return self._stream("joint", lambda fields: self._stack(fields)[2:-1])
+        read = self._algorithm.policy_update.objective.losses["joint_loss"].read
+        return self._stream("joint", lambda fields: read(fields)[2:-1])
 
     @_metric
     def advantage_mean(self, values: Array, returns: Array) -> Array:
@@ -91,8 +90,10 @@ class ActorCriticJointAgent(Agent, trainers.ActorCriticJointTrainer):
             return jnp.exp(self._item("log_probs", items) - items["old_log_probs"])
         return items[name]
 
-    def _metrics_on_stack(self) -> dict[str, tl.Layer]:
-        return {name: hooks.layer_hook(self, name) for name in self._metrics.split()}
+    def declare(self, build: core.Builder) -> core.Algorithm:
+        algorithm = super().declare(build)
+        metrics = {name: self.on_joint_stack(name) for name in self._metrics.split()}
+        return algorithm.with_changes("joint", metrics=metrics)
 
     @property
     def _trainer(self) -> UpdateView:

@@ -10,17 +10,16 @@ import gin
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import core, distributions, losses, lr_schedules, models, trainers
+from trax_rl_ext import advantages, core, distributions, losses, lr_schedules, models, trainers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Count, Factory, Flag, Fraction, NonNegative, Size, checked
 from trax_rl_ext.compat.agents.base import Agent, UpdateView
 from trax_rl_ext.core.acting import Decision
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.models.building import LayerSource
+from trax_rl_ext.settings import ScheduleSource, settings
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trainers import targets
-from trax_rl_ext.trainers.optimizing import ScheduleSource
-from trax_rl_ext.trainers.settings import settings
+from trax_rl_ext.trainers.common import hooks
 from trax_rl_ext.trajectory import Trajectory
 
 _PREFIXED = ("optimizer", "lr_schedule", "batch_size", "train_steps_per_epoch", "evals_per_epoch")
@@ -43,7 +42,7 @@ class PolicyGradient(Agent, trainers.PolicyGradientTrainer):
 
     def policy_batches_stream(self) -> Iterator[tuple[Any, ...]]:
         """Yields (observations, actions, returns, old_dist_inputs, mask)."""
-        return self._stream("policy", lambda fields: fields["_policy_stack"][1:])
+        return self._stream("policy", lambda fields: fields[hooks.STACK][1:])
 
     @property
     def loop(self) -> UpdateView:
@@ -119,29 +118,28 @@ class ExpertIteration(PolicyGradient):
         ones = tl.Fn("Ones", lambda returns: jnp.ones_like(returns))
         return tl.Serial(tl.Parallel([], ones), losses.A2CLoss())
 
-    def _declare(self) -> core.Algorithm:
+    def declare(self, build: core.Builder) -> core.Algorithm:
         given = getattr(self.expert_policy_fn, "func", self.expert_policy_fn)
         if inspect.unwrap(given) is not inspect.unwrap(sharpened_network_policy):
             raise UsageError(
                 "ExpertIteration.expert_policy_fn must be sharpened_network_policy, since acting "
                 "is compiled here. Its temperature_multiplier makes the expert greedier."
             )
-        if not self._epoch_shape.whole_episodes:
+        if not build.epoch.whole_episodes:
             raise UsageError("ExpertIteration ranks whole episodes. Set n_trajectories_per_epoch.")
-        learner = super()._declare()
-        actor = _SharpenedActor(
-            learner.actor.network, self._policy_dist, (), self.expert_policy_fn()
-        )
-        return dataclasses.replace(learner, actor=actor)
+        algorithm = super().declare(build)
+        actor, (update,) = algorithm.actor, algorithm.updates
+        actor = _SharpenedActor(actor.network, actor.distribution, (), self.expert_policy_fn())
+        update = dataclasses.replace(update, prepare=[self._best_episodes, *update.prepare])
+        return dataclasses.replace(algorithm, actor=actor, updates=[update])
 
-    def _targets(
-        self, state: core.TrainState, experience: Trajectory
-    ) -> tuple[targets.Windows, dict[str, Tree]]:
+    def _best_episodes(self, state: core.TrainState, experience: Trajectory) -> Trajectory:
         is_real = experience.mask[:, 0]
-        returns = super()._targets(state, experience)[1]["returns"][:, 0]
+        returns = advantages.discounted_returns(
+            experience.rewards, self.task.gamma * experience.mask
+        )[:, 0]
         # Equal returns are ranked by chance, so that no part of the buffer is favoured.
         chance = jax.random.uniform(state.key_for("ties"), returns.shape)
         ranks = jnp.argsort(jnp.lexsort((chance, jnp.where(is_real, -returns, math.inf))))
         n_best = jnp.maximum(jnp.round((1 - self.quantile) * is_real.sum()), 1)
-        best = experience._replace(mask=experience.mask & (ranks < n_best)[:, None])
-        return super()._targets(state, best)
+        return experience._replace(mask=experience.mask & (ranks < n_best)[:, None])

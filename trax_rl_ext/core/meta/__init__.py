@@ -1,21 +1,19 @@
 """Meta-learning: adapting to each of many tasks, and learning through that adaptation."""
 
 from trax_rl_ext.core.meta.adaptation import Adaptation, InnerStep
-from trax_rl_ext.core.meta.driver import MetaDriver
-from trax_rl_ext.core.meta.learning import MetaLearner, MetaShape
+from trax_rl_ext.core.meta.held_out import HeldOutProtocol
+from trax_rl_ext.core.meta.learning import MetaAlgorithm, MetaShape, dominance_weights
 from trax_rl_ext.core.meta.objective import MetaObjective, TaskBatches
-from trax_rl_ext.core.meta.rollouts import TaskRollouts
-from trax_rl_ext.core.meta.stages import Stage, best_stages
+from trax_rl_ext.core.meta.stages import mean_returns
 
 __all__ = [
     "Adaptation",
+    "HeldOutProtocol",
     "InnerStep",
-    "MetaDriver",
-    "MetaLearner",
+    "MetaAlgorithm",
     "MetaObjective",
     "MetaShape",
-    "Stage",
     "TaskBatches",
-    "TaskRollouts",
-    "best_stages",
+    "dominance_weights",
+    "mean_returns",
 ]

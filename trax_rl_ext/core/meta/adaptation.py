@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import optax
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.buffers import Slices
+from trax_rl_ext.buffers import Batch, Slices
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.compiling import jit_stage
+from trax_rl_ext.core.fields import Context
 from trax_rl_ext.core.natural_gradient import NaturalGradient
-from trax_rl_ext.core.objective import Batch, Context, Objective
+from trax_rl_ext.core.objective import Objective
 from trax_rl_ext.core.state import derive_key
 from trax_rl_ext.layers.frame import Collection
 from trax_rl_ext.layers.network import paths_of

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.core.compiling import jit_in_place
 from trax_rl_ext.core.drivers import Driver
-from trax_rl_ext.core.meta.learning import MetaLearner
+from trax_rl_ext.core.meta.learning import MetaAlgorithm
 from trax_rl_ext.core.meta.rollouts import TaskRollouts
 from trax_rl_ext.core.meta.stages import Stage, stages
 from trax_rl_ext.core.placement import Placement
@@ -27,10 +27,10 @@ class MetaDriver(Driver):
     That compiles sooner than `epoch`, which repeats them in one program for stacks and sweeps.
     """
 
-    learner: MetaLearner
+    learner: MetaAlgorithm
 
     def __init__(
-        self, task: RLTask, learner: MetaLearner, shape: EpochShape, placement: Placement
+        self, task: RLTask, learner: MetaAlgorithm, shape: EpochShape, placement: Placement
     ) -> None:
         if task.settings["n_workers"]:
             raise UsageError(

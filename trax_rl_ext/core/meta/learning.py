@@ -1,4 +1,4 @@
-"""`MetaLearner`: a `Algorithm` whose epoch is the stages of adapting to many tasks."""
+"""`MetaAlgorithm`: an algorithm whose epoch is the stages of adapting to many tasks."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.core.algorithm import LENGTH, RETURN, Algorithm
 from trax_rl_ext.core.meta.adaptation import Adaptation
 from trax_rl_ext.core.rollout import EpochShape
-from trax_rl_ext.core.state import Totals, TrainState, derive_key, tally
+from trax_rl_ext.core.state import TrainState, derive_key
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import Space
 from trax_rl_ext.trajectory import Trajectory
@@ -48,7 +48,7 @@ class Initializations(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MetaLearner(Algorithm):
+class MetaAlgorithm(Algorithm):
     """Its updates get rows in `shape`, of which it reports the query's returns."""
 
     adaptation: Adaptation
@@ -115,12 +115,12 @@ class MetaLearner(Algorithm):
     def _init_variables(self, key: Array, observations: Tree) -> tl.Variables:
         return self.adaptation.init(self.actor, key, observations)
 
-    def _tally_episodes(
-        self, totals: Totals, returns: Array, lengths: Array, ends: Array
-    ) -> Totals:
+    def _log_episodes(
+        self, state: TrainState, returns: Array, lengths: Array, ends: Array
+    ) -> TrainState:
         n = self.shape.n_tasks * self.shape.n_episodes
-        totals = tally(totals, {_RETURN_BEFORE: returns[:n]}, ends[:n])
-        return super()._tally_episodes(totals, returns[-n:], lengths[-n:], ends[-n:])
+        state = state.logging({_RETURN_BEFORE: returns[:n]}, ends[:n])
+        return super()._log_episodes(state, returns[-n:], lengths[-n:], ends[-n:])
 
 
 def dominance_weights(state: TrainState, returns: Array, temperature: float) -> Array:

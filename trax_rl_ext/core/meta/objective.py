@@ -7,18 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.buffers import shuffled_passes
+from trax_rl_ext.buffers import Batch, shuffled_passes
 from trax_rl_ext.core import pieces
+from trax_rl_ext.core.fields import Context, Fields
 from trax_rl_ext.core.meta.adaptation import InnerStep
-from trax_rl_ext.core.objective import (
-    Batch,
-    Context,
-    Evaluation,
-    Fields,
-    Objective,
-    Term,
-    gradient_label,
-)
+from trax_rl_ext.core.objective import Evaluation, Objective, Term, gradient_label
 from trax_rl_ext.layers.frame import Mode
 from trax_rl_ext.shapes import Array
 
@@ -32,8 +25,12 @@ class TaskBatches:
     keys: Array
     """Those with which each task was adapted."""
     query: Batch
-    batch_size: int | None
+    batch_size: int | None = None
     """Query episodes of each task; None means all."""
+
+    def of_size(self, batch_size: int | None) -> "TaskBatches":
+        """Serves as `Update.batches`."""
+        return dataclasses.replace(self, batch_size=batch_size)
 
     def plan(self, key: Array, n_batches: int) -> Array:
         size, n_episodes = self.batch_size or 0, self.query["mask"].shape[1]
@@ -56,6 +53,11 @@ class MetaObjective(Objective):
 
     inner: InnerStep | None = None
     first_order: bool = False
+
+    @classmethod
+    def of(cls, outer: Objective, inner: InnerStep | None, first_order: bool) -> "MetaObjective":
+        """Returns `outer` after the `inner` step, if there is one."""
+        return cls(outer.losses, outer.metrics, outer.derivations, inner, first_order)
 
     @property
     def names(self) -> list[str]:

@@ -37,14 +37,16 @@ class TaskRollouts:
         self._host_actor = _PerTask(actor.network, actor.distribution, one=actor)
         self._n_episodes = n_episodes
         self._horizon = horizon
-        self._play_compiled = jit_stage(self._play_traced, static_argnums=0)
+        self._play_compiled = jit_stage(self._play_traced, static_argnums=(0, 1))
 
     @contextlib.contextmanager
     def on(self, task: RLTask, task_keys: ArrayLike) -> Iterator[Play]:
         """Yields the function that plays the tasks with these keys."""
         horizon = task.max_steps or self._horizon
         if task.jax_envs is not None:
-            yield functools.partial(self._play_compiled, horizon, task.jax_envs, task_keys)
+            yield functools.partial(
+                self._play_compiled, horizon, task.info_keys, task.jax_envs, task_keys
+            )
             return
         # Copies are costly to make, so there are only enough to fill `n_envs`, in equal rounds.
         keys, n_episodes = np.asarray(task_keys), self._n_episodes
@@ -64,12 +66,18 @@ class TaskRollouts:
             yield play
 
     def _play_traced(
-        self, horizon: int, env_of: Partial, task_keys: Array, variables: tl.Variables, key: Array
+        self,
+        horizon: int,
+        info_keys: tuple[str, ...],
+        env_of: Partial,
+        task_keys: Array,
+        variables: tl.Variables,
+        key: Array,
     ) -> Trajectory:
         shape = EpochShape(self._n_episodes, horizon, whole_episodes=True)
 
         def play(task_key: Array, variables: tl.Variables, key: Array) -> Trajectory:
-            rollout = Rollout(env_of(task_key), horizon, self._actor, shape)
+            rollout = Rollout(env_of(task_key), horizon, self._actor, shape, info_keys)
             return rollout.collect(variables, rollout.start(variables, key), key)[1].cleared()
 
         return jax.vmap(play)(task_keys, variables, jax.random.split(key, len(task_keys)))

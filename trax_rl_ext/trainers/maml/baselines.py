@@ -7,12 +7,10 @@ import jax.numpy as jnp
 from gymnasium.spaces import flatdim
 from jax.custom_batching import sequential_vmap
 
-from trax_rl_ext import advantages, spaces
+from trax_rl_ext import advantages, core, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models.encoder import ObservationEncoder, join_parts
 from trax_rl_ext.shapes import Array
-from trax_rl_ext.trajectory import Trajectory
 
 MOST_LINEAR_INPUTS = 1000
 _RIDGE, _TIME_UNIT = 1e-5, 100
@@ -30,6 +28,8 @@ class LinearBaseline:
     observation_space: spaces.Space
     gamma: float
 
+    prediction, scale = "values", 1.0
+
     def __post_init__(self) -> None:
         if (size := flatdim(spaces.unmasked(self.observation_space))) > MOST_LINEAR_INPUTS:
             raise UsageError(
@@ -37,12 +37,17 @@ class LinearBaseline:
                 f"numbers, but these have {size:,}. Set MAMLTrainer.baseline = 'critic'."
             )
 
+    def old_fields(
+        self, variables: tl.Variables, rows: core.Trajectory, values: Array
+    ) -> dict[str, Array]:
+        """Returns the values as `old_values`."""
+        return {"old_values": values}
+
     def value_rows(
-        self, variables: tl.Variables, rows: Trajectory, is_cut: Array
+        self, variables: tl.Variables, rows: core.Trajectory, is_cut: Array, key: Array
     ) -> tuple[Array, Array]:
         """Returns the values of whole episodes, one in each row, and zeros for their successors."""
-        encoder = ObservationEncoder(self.observation_space, False, False)
-        observations = join_parts(encoder(rows.observations))
+        observations = models.as_features(self.observation_space, rows.observations)
         times = jnp.indices(rows.mask.shape)[1, ..., None] / _TIME_UNIT
         parts = [observations, observations**2, *(times**power for power in (1, 2, 3, 0))]
         features = tl.clear_padding(jnp.concatenate(parts, axis=-1), rows.mask)

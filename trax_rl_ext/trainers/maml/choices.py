@@ -1,26 +1,23 @@
 """Which of `MAMLTrainer`'s settings cannot go together, and which others then have no effect."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import Any
 
+from trax_rl_ext import core
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.trainers.trust_region import TrustRegionSettings
-
-if TYPE_CHECKING:
-    from trax_rl_ext.trainers.maml.trainer import MAMLTrainer
 
 _EPOCH_SIZES = ("n_trajectories_per_task", "n_trajectories_per_epoch", "n_interactions_per_epoch")
 _OF_A_VALUE_UPDATE = ("optimizer", "lr_schedule", "batch_size", "train_steps_per_epoch")
 
 
-def refuse_several_epoch_sizes(trainer: "MAMLTrainer") -> None:
+def refuse_several_epoch_sizes(trainer: Any) -> None:
     """Raises `UsageError` if more than one setting says how much an epoch collects."""
     given = [name for name in _EPOCH_SIZES if getattr(trainer, name) is not None]
     if len(given) > 1:
         raise UsageError(f"MAMLTrainer has {' and '.join(given)}. Set all but one to None.")
 
 
-def refuse_nonsense(trainer: "MAMLTrainer") -> None:
+def refuse_nonsense(trainer: Any) -> None:
     """Raises `UsageError`, with the reason, for choices that make no sense together."""
     has_head = trainer.baseline == "value_head"
     for is_so, reason in [
@@ -53,10 +50,20 @@ def refuse_nonsense(trainer: "MAMLTrainer") -> None:
             raise UsageError(f"MAMLTrainer cannot have both {reason}.")
 
 
-def idle_settings(trainer: "MAMLTrainer") -> list[tuple[str, list[str]]]:
+def refuse_late_changes(algorithm: core.Algorithm) -> None:
+    """Raises `UsageError` for the parts of an algorithm that adapting would go without."""
+    if algorithm.process or algorithm.acting:
+        raise UsageError(
+            "MAMLTrainer adapts while it collects, and a saved policy does too, so a reward_layer, "
+            "a step of process or an acting layer would come too late. Change the tasks "
+            "themselves, or the policy's model."
+        )
+
+
+def idle_settings(trainer: Any) -> list[tuple[str, list[str]]]:
     """Returns (a reason, the settings that have no effect for it), for the choices made."""
     inner, outer, baseline = trainer.inner_step, trainer.outer_step, trainer.baseline
-    of_trust_region = [field.name for field in dataclasses.fields(TrustRegionSettings)]
+    of_trust_region = [field.name for field in dataclasses.fields(trainer.trust_region_settings)]
     cases = [
         (
             inner != "ppo",

@@ -3,22 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import advantages, core, hyperparams, losses, spaces
+from trax_rl_ext import advantages, buffers, core, hyperparams, losses, spaces
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, Size
 from trax_rl_ext.core import meta
-from trax_rl_ext.core.natural_gradient import NaturalGradient
-from trax_rl_ext.core.objective import Batch, Derivations
-from trax_rl_ext.layers.network import paths_of
-from trax_rl_ext.trainers import fields, targets, value_terms
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.settings import Flag, Fraction, NonNegative, Positive, Size
+from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers import common
 from trax_rl_ext.trainers.maml.baselines import LinearBaseline
-from trax_rl_ext.trainers.terms import Terms
-from trax_rl_ext.trajectory import Trajectory
 
 LOSS_ADVANTAGES = "_loss_advantages"
 """The field with the advantages as the built-in policy losses get them."""
@@ -26,7 +22,7 @@ _POLICY_STACK = ("dist_inputs", "raw_actions", LOSS_ADVANTAGES, "old_dist_inputs
 _STEP_SIZES = {"log_prob": 0.1, "ratio": 0.1, "ppo": 0.1, "natural": 0.2}
 
 
-@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True)
 class AdaptationSettings:
     """The settings that a meta-trained policy keeps. All are plain values, so they are stored."""
 
@@ -84,16 +80,17 @@ class InnerLoop:
         actor: core.Actor,
         observation_space: spaces.Space,
         choices: spaces.Space,
-        terms: Terms,
+        terms: core.Terms,
     ) -> None:
-        self.settings, self.gamma, self.actor = settings, gamma, actor
-        self.lone_actor = dataclasses.replace(actor, followers=())
-        self.critic: targets.StateCritic | None = None
+        self.settings, self.actor = settings, actor
+        self.critic: core.StateCritic | None = None
         if actor.followers:
-            scale = value_terms.scale(settings.scale_value_targets, gamma)
-            self.critic = targets.StateCritic(actor.followers[0], scale)
-        self._baseline = self.critic or LinearBaseline(observation_space, gamma)
-        self._observation_space, self._choices, self._terms = observation_space, choices, terms
+            scale = common.value_scale(settings.scale_value_targets, gamma)
+            self.critic = core.StateCritic(actor.followers[0], scale)
+        estimator = functools.partial(advantages.gae, lambda_=settings.gae_lambda)
+        baseline = self.critic or LinearBaseline(observation_space, gamma)
+        self._targets = core.Targets(baseline, gamma, estimator)
+        self._choices, self._terms = choices, terms
         self.policy_step = self._policy_step()
         self.value_step = self._value_step() if settings.baseline == "adapted_critic" else None
 
@@ -102,9 +99,8 @@ class InnerLoop:
         """Adaptation as the outer loop differentiates it."""
         return self._adaptation(self.policy_step)
 
-    @functools.cached_property
     def in_use(self) -> meta.Adaptation:
-        """Adaptation with the step sizes and the entropy bonus of evaluation."""
+        """Returns adaptation with the step sizes and the entropy bonus of evaluation."""
         step, settings = self.policy_step, self.settings
         first, later = settings.eval_first_step_size, settings.eval_later_step_size
         first = step.sizes[0] if first is None else first
@@ -116,60 +112,40 @@ class InnerLoop:
         objective = core.Objective(terms, {}, step.objective.derivations)
         return self._adaptation(dataclasses.replace(step, objective=objective, sizes=sizes))
 
-    @property
-    def paths(self) -> frozenset[str]:
-        """Those of the variables that acting and adapting need."""
-        of_networks = self.actor.paths | paths_of(self.actor.networks)
-        return of_networks | self.policy_step.objective.paths
+    def value_of(self, run: core.Runner, actions: Array) -> Array:
+        """Returns the critic's values."""
+        if self.critic is None:
+            raise UsageError(
+                "The linear baseline is fitted to each batch anew, so there is no critic to ask. "
+                "Set MAMLTrainer.baseline = 'critic'."
+            )
+        return self.critic.value_of(run)
 
-    def blank_variables(self) -> tl.Variables:
-        """Returns the signature of the variables at `paths`."""
-        init = functools.partial(self.in_use.init, self.actor)
-        return jax.eval_shape(
-            init, jax.random.PRNGKey(0), spaces.blank_observations(self._observation_space, 1)
-        )
-
-    def policy_term(self, tag: str, form: tl.Layer, entropy_coeff: float) -> core.Term:
+    def policy_term(self, form: tl.Layer, entropy_coeff: float) -> core.OnStack:
         """Returns the policy's loss, given one on (log_probs, advantages, old_log_probs, mask)."""
-        return self._terms.by_position(
-            tag,
-            f"the built-in {tag}",
-            self._policy_loss(form, entropy_coeff),
-            lambda fields: tuple(fields[name] for name in _POLICY_STACK),
-            [name.lstrip("_") for name in _POLICY_STACK],
-        )
+        return core.OnStack(self._policy_loss(form, entropy_coeff), _POLICY_STACK)
 
-    def value_term(self, tag: str, coeff: float = 1.0) -> core.Term:
-        """Returns the critic's squared error, times `coeff`."""
-        scale = self.critic.scale if self.critic else 1.0
-        loss = value_terms.loss("values", self.settings.value_clip, scale)
-        is_plain = hyperparams.surely(coeff == 1)
-        return self._terms.by_name(tag, loss if is_plain else tl.Serial(loss, tl.Scale(coeff)))
+    def value_term(self, coeff: float = 1.0) -> tl.Layer:
+        """Returns the baseline's squared error, times `coeff`."""
+        loss = common.value_loss(self.critic or LinearBaseline, self.settings.value_clip)
+        return loss if hyperparams.surely(coeff == 1) else tl.Serial(loss, tl.Scale(coeff))
 
-    def value_head_term(self, tag: str) -> Mapping[str, core.Term]:
+    def value_head_term(self, tag: str) -> Mapping[str, tl.Layer]:
         """Returns the loss that a value head adds to the policy's, if there is one."""
-        if self.settings.baseline != "value_head":
-            return {}
-        return {tag: self.value_term(tag, self.settings.value_loss_coeff)}
+        is_head = self.settings.baseline == "value_head"
+        return {tag: self.value_term(self.settings.value_loss_coeff)} if is_head else {}
 
-    def derivations(self, trained: Sequence[tl.Network]) -> Derivations:
+    def fields(self, trained: Sequence[tl.Network]) -> core.Derivations:
         """Returns the fields of a step or update that trains these networks."""
-        critic = self.critic
-        derivations = {
-            **fields.policy_fields(self.actor.network, self.actor.distribution, self._choices),
-            **fields.body_fields(trained[0]),
-            "values": lambda fields: fields["old_values"],
-        }
-        if critic is not None and critic.network in trained:
-            derivations["values"] = lambda fields: critic.value_of(fields.result_of)
-        return derivations
+        fields = core.basic_fields(trained[0], self.actor.distribution)
+        fields |= core.policy_fields(self.actor, self._choices)
+        if self.critic is not None and self.critic.network in trained:
+            return fields | common.critic_fields(self.critic)
+        return fields | {"values": lambda f: f["old_values"]}
 
-    def _prepare(self, variables: tl.Variables, episodes: Trajectory) -> Batch:
+    def _prepare(self, variables: tl.Variables, episodes: core.Trajectory) -> buffers.Batch:
         settings = self.settings
-        value_rows = functools.partial(self._baseline.value_rows, variables)
-        windows = targets.make_windows(episodes, value_rows, self.gamma, length=None, margin=1)
-        estimator = advantages.gae(self.gamma, 1, settings.gae_lambda)
-        batch = targets.with_targets(episodes, windows, estimator)
+        batch = self._targets.estimate(variables, episodes)[0].fields()
         if settings.averaging == "per_episode":  # A mask is also each step's weight in a mean.
             batch["mask"] = episodes.mask / jnp.maximum(episodes.mask.sum(axis=1, keepdims=True), 1)
         batch["normalized_advantages"] = tl.masked_normalize(
@@ -193,9 +169,9 @@ class InnerLoop:
         settings = self.settings
         is_joint = settings.baseline == "value_head"
         networks = list(self.actor.networks) if is_joint else [self.actor.network]
-        loss = self.policy_term("inner_loss", self._inner_form, settings.inner_entropy_coeff)
-        terms = {"inner_loss": loss, **self.value_head_term("inner_value_loss")}
-        objective = self._terms.objective(["inner"], terms, {}, self.derivations(networks))
+        loss = self.policy_term(self._inner_form, settings.inner_entropy_coeff)
+        terms: dict[str, Any] = {"inner_loss": loss, **self.value_head_term("inner_value_loss")}
+        objective = self._terms.objective(["inner"], terms, {}, self.fields(networks))
         size = settings.inner_step_size
         size = _STEP_SIZES[settings.inner_step] if size is None else size
         step = meta.InnerStep("inner", networks, objective, (size, size))
@@ -204,14 +180,14 @@ class InnerLoop:
             return dataclasses.replace(step, n_passes=n_passes, n_batches=n_batches)
         if settings.inner_step == "natural":
             solver = settings.inner_cg_damping, settings.inner_cg_iterations
-            natural = NaturalGradient(self.actor.distribution, *solver)
+            natural = core.NaturalGradient(self.actor.distribution, *solver)
             return dataclasses.replace(step, natural=natural)
         return step
 
     def _value_step(self) -> meta.InnerStep:
         networks, size = list(self.actor.followers), self.settings.value_inner_step_size
-        terms = {"inner_value_loss": self.value_term("inner_value_loss")}
-        objective = core.Objective(terms, {}, self.derivations(networks))
+        terms = {"inner_value_loss": self.value_term()}
+        objective = self._terms.objective([], terms, {}, self.fields(networks))
         return meta.InnerStep("inner_value", networks, objective, (size, size))
 
     def _adaptation(self, policy_step: meta.InnerStep) -> meta.Adaptation:

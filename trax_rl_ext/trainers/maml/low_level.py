@@ -1,6 +1,5 @@
 """The frozen policy beneath a hierarchical one."""
 
-import os
 from typing import Any
 
 from gymnasium.spaces import Box, Tuple, flatdim
@@ -9,25 +8,23 @@ from trax_rl_ext import spaces
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy
-from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.stored_policy import StoredPolicy
-from trax_rl_ext.trainers.maml import storage
 
 
 def load(source: Any) -> TrainedPolicy:
     """Returns the policy that the setting `low_level` is, or whose run folder it names."""
     if isinstance(source, TrainedPolicy):
         return source
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str):
         raise UsageError(f"MAMLTrainer.low_level must be a run folder or a policy: {source!r}.")
-    if not RunFolder(os.fspath(source), only_policy=True).checkpoints.numbers():
+    if not StoredPolicy.exists(source):
         raise UsageError(
             f"MAMLTrainer.low_level is {source}, which holds no checkpoint. Train the low level "
             "first. For navigation: trax-rl train --config_file=sac_subgoal_navigation "
             f"--output_dir={source}"
         )
-    stored = StoredPolicy.read(os.fspath(source))
-    if storage.is_meta_trained(stored):
+    stored = StoredPolicy.read(source)
+    if stored.is_meta_trained:
         raise UsageError(
             f"MAMLTrainer.low_level must be a run of another trainer: {source} is not."
         )

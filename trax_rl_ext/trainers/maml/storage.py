@@ -3,45 +3,42 @@
 import dataclasses
 from typing import Any
 
+from trax_rl_ext import core, models
 from trax_rl_ext import layers as tl
-from trax_rl_ext import serialization
-from trax_rl_ext.core import HierarchicalActor
+from trax_rl_ext.core import ExtraTerms, meta
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.meta_policy import MetaPolicy
 from trax_rl_ext.policy import TrainedPolicy
-from trax_rl_ext.stored_policy import StoredPolicy, describe_part
+from trax_rl_ext.settings import LayerSource
+from trax_rl_ext.stored_policy import StoredPolicy
 from trax_rl_ext.trainers.maml.baselines import on_body
 from trax_rl_ext.trainers.maml.inner_loop import AdaptationSettings, InnerLoop
-from trax_rl_ext.trainers.maml.policy import MetaPolicy, Protocol
-from trax_rl_ext.trainers.terms import Extras, Terms
 
 _ENTRY = "adaptation"
 
 
 def describe(
-    protocol: Protocol, value_model: tl.Layer | None, extra_losses: Extras | None, n_starts: int
+    settings: AdaptationSettings,
+    gamma: float,
+    protocol: meta.HeldOutProtocol,
+    value_model: tl.Layer | None,
+    extra_losses: ExtraTerms | None,
+    n_starts: int,
 ) -> dict[str, Any]:
     """Returns, as JSON, what a policy's description needs to be that of a `MetaPolicy`."""
-    inner_loop = protocol.inner_loop
-    names = [field.name for field in dataclasses.fields(AdaptationSettings)]
     description = {
-        "settings": {name: getattr(inner_loop.settings, name) for name in names},
-        "gamma": inner_loop.gamma,
+        "settings": dataclasses.asdict(settings),
+        "gamma": gamma,
         "sizes": [protocol.n_episodes, protocol.horizon, protocol.n_tasks_at_once],
         "n_initializations": n_starts,
         "inner_losses": sorted(_inner(extra_losses)),
     }
     if value_model is not None:
-        ours, theirs = (network.layer.sublayers[0] for network in inner_loop.actor.networks)
-        description["value_model"] = describe_part(value_model)
-        description["value_encoder"] = None if theirs is ours else serialization.describe(theirs)
+        ours, theirs = (network.layer.sublayers[0] for network in protocol.actor.networks)
+        description["value_model"] = StoredPolicy.recipe_of(value_model)
+        description["value_encoder"] = None if theirs is ours else StoredPolicy.recipe_of(theirs)
     return {_ENTRY: description}
-
-
-def is_meta_trained(stored: StoredPolicy) -> bool:
-    """Whether `rebuild` applies."""
-    return _ENTRY in stored.description
 
 
 def rebuild(
@@ -49,7 +46,7 @@ def rebuild(
     model: LayerSource | None,
     distribution: Distribution | None,
     value_model: LayerSource | None,
-    extra_losses: Extras | None,
+    extra_losses: ExtraTerms | None,
     low_level: TrainedPolicy | None,
 ) -> MetaPolicy:
     """Returns the stored policy. The other arguments are those of `load_policy`."""
@@ -65,21 +62,22 @@ def rebuild(
     if "value_model" in description:
         encoder, policy_model, *_ = actor.network.layer.sublayers
         if description["value_encoder"] is not None:
-            encoder = serialization.rebuild(description["value_encoder"])
+            encoder = stored.rebuild(description["value_encoder"], "value_model")
         source = value_model or stored.rebuild(description["value_model"], "value_model")
-        critic = build_layer("value_model", source)
+        critic = models.build_layer("value_model", source)
         critic = on_body(policy_model, critic) if settings.baseline == "value_head" else critic
         network = tl.Network(tl.Serial(encoder, critic), "value", paths)
         actor = dataclasses.replace(actor, followers=(network,))
 
     observation_space, action_space = stored.both_spaces
-    choices = actor.latent_space if isinstance(actor, HierarchicalActor) else action_space
-    terms = Terms(paths, actor.distribution, _inner(extra_losses), None)
+    choices = actor.latent_space if isinstance(actor, core.HierarchicalActor) else action_space
+    terms = core.Terms(paths, actor.distribution, _inner(extra_losses))
     inner_loop = InnerLoop(settings, description["gamma"], actor, observation_space, choices, terms)
-    starts = stored.filled([inner_loop.blank_variables()] * description["n_initializations"])
-    protocol = Protocol(inner_loop, *description["sizes"])
+    protocol = meta.HeldOutProtocol(actor, inner_loop.in_use(), *description["sizes"])
+    blank = protocol.blank_variables(observation_space)
+    starts = stored.filled([blank] * description["n_initializations"])
     return MetaPolicy(protocol, starts, observation_space, action_space)
 
 
-def _inner(extra_losses: Extras | None) -> Extras:
+def _inner(extra_losses: ExtraTerms | None) -> ExtraTerms:
     return {key: x for key, x in (extra_losses or {}).items() if key.startswith("inner/")}

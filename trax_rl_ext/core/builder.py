@@ -1,0 +1,233 @@
+"""`Builder`: what a trainer's `declare` makes its networks with."""
+
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes, spaces
+from trax_rl_ext.core.acting import Actor
+from trax_rl_ext.core.critics import NoActions, QCritic
+from trax_rl_ext.core.rollout import EpochShape
+from trax_rl_ext.core.state import TrainState
+from trax_rl_ext.core.terms import ExtraTerms, Terms
+from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.envs import RLTask
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import as_stack, from_stack
+from trax_rl_ext.layers.lookback import lookbacks
+from trax_rl_ext.models.action_masks import ForbidActions
+from trax_rl_ext.models.atari import ScalePixels
+from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trajectory import Trajectory
+
+POLICY = "policy"
+"""The name of the network that acts."""
+
+_logger = logging.getLogger(__name__)
+
+
+class Builder:
+    """Makes networks that share the layers they have in common, and checks what they give.
+
+    One that reads observations begins with an encoder. Acting keeps its memory up to date, and its
+    normalisers see each observation once.
+    """
+
+    def __init__(
+        self,
+        owner: str,
+        task: RLTask,
+        epoch: EpochShape,
+        *,
+        normalize_observations: bool = False,
+        extra_terms: tuple[ExtraTerms | None, ExtraTerms | None] = (None, None),
+        is_changed: Callable[[str], bool] = lambda setting: False,
+        defers_checks: bool = False,
+    ) -> None:
+        self.owner, self.task, self.epoch = owner, task, epoch
+        self.is_changed = is_changed
+        """Says whether a setting of the trainer differs from its default."""
+        self.scales_pixels = True
+        self.horizon: int | None = None
+        """If set, that of every layer which looks back."""
+        self.paths = tl.Paths()
+        self.actor: Actor | None = None
+        self.observers: list[tl.Network] = []
+        self.initializers: list[Callable[[TrainState, Trajectory], tl.Variables]] = []
+        self.idle_settings: dict[str, str] = {}
+        self._normalizes = normalize_observations or task.normalizes_observations
+        self._extra_terms, self._defers_checks = extra_terms, defers_checks
+        self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
+        self._has_memory = False
+        self._unchecked: list[Callable[[], None]] = []
+
+    def policy(
+        self,
+        model: LayerSource,
+        distribution: Distribution,
+        *,
+        setting: str = "policy_model",
+        has_value: bool = False,
+        heads: Sequence[tl.Layer] = (),
+    ) -> Actor:
+        """Returns the actor of a model whose output, [B, T, n], parametrises `distribution`.
+
+        Args:
+            model: a layer, or a function that makes one from the `policy_distribution`.
+            distribution: over the actions.
+            setting: what an error calls the model.
+            has_value: whether it has a second output, [B, T, 1].
+            heads: layers that follow it, before any action mask applies.
+        """
+        if self.actor is not None:
+            raise UsageError(
+                f"{self.owner} calls build.policy twice. Use build.network for others."
+            )
+        layer = build_layer(setting, model, policy_distribution=distribution)
+        is_masked = isinstance(self.task.observed_space, spaces.Masked)
+        mask = [ForbidActions(distribution.flags_of_logits())] if is_masked else []
+        network = self.bound(POLICY, tl.Serial(self._encoder(layer), layer, *heads, *mask))
+        self._policy_widths = [distribution.n_inputs, *[1] * has_value]
+        self._add(setting, network, self._policy_widths)
+        self.actor = Actor(network, distribution)
+        return self.actor
+
+    def network(self, name: str, model: LayerSource, n_outputs: int | None = 1) -> tl.Network:
+        """Returns the network of a model from observations to [B, T, n_outputs], or to anything."""
+        layer = build_layer(f"{name}_model", model)
+        network = self.bound(name, tl.Serial(self._encoder(layer), layer))
+        self._add(f"{name}_model", network, n_outputs and [n_outputs])
+        self.observers.append(network)
+        return network
+
+    def q_critic(self, name: str, model: LayerSource, scale: float = 1.0) -> QCritic:
+        """Returns the critic of a model from (observations, encoded actions) to [B, T, 1]."""
+        layer, space = build_layer("value_model", model), self.task.action_space
+        if layer.n_in != 2:
+            raise UsageError(
+                f"value_model must take (observations, actions) here, but takes {layer.n_in} "
+                "inputs. Give a function with the argument inject_actions, such as Value (in gin: "
+                "@Value, without brackets), or a layer with two inputs."
+            )
+        encoded = tl.Serial(self._encoder(layer), tl.Parallel([], ActionEncoder(space)), layer)
+        network = self.bound(name, encoded)
+        alone = tl.Serial(NoActions(spaces.action_shape(space)), encoded)
+        self.observers.append(self.bound(f"{name}_observer", alone))
+        self._add("value_model", self.observers[-1], [1])
+        if self.has_memory:
+            self._refuse_memory_of_actions(network)
+        return QCritic(network, scale)
+
+    def auxiliary(self, name: str, layer: tl.Layer, inputs: Tree = ()) -> tl.Network:
+        """Returns a network on other inputs than observations, or on none, as a temperature is.
+
+        `inputs` are arrays, or their signatures, like those that `Fields.call` will give it.
+        """
+        network = self.bound(name, layer)
+
+        def init(state: TrainState, example: Trajectory) -> tl.Variables:
+            key = state.key_for("weights")
+            return network.init(state.variables, shapes.zeros(inputs), key).variables
+
+        self.initializers.append(init)
+        return network
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether any network so far keeps something from step to step."""
+        self.check()
+        return self._has_memory
+
+    @functools.cached_property
+    def terms(self) -> Terms:
+        """Makes an objective that is no update's, such as an inner step's."""
+        if self.actor is None:
+            raise UsageError(f"{self.owner}.declare must make its actor with build.policy.")
+        return Terms(self.paths, self.actor.distribution, *self._extra_terms)
+
+    def note_idle(self, reason: str, *settings: str) -> None:
+        """Says that these settings have no effect, which is an error for any that gin has bound."""
+        for name in filter(self.is_changed, settings):
+            self.idle_settings[name] = reason
+            _logger.warning("%s.%s has no effect %s.", self.owner, name, reason)
+
+    def refuse_changed(self, setting: str, replacement: str) -> None:
+        """Raises `UsageError` if a setting was changed though its replacement is set."""
+        if self.is_changed(setting):
+            raise UsageError(f"{replacement} replaces {setting}. Set only one of them.")
+
+    def check(self) -> None:
+        """Traces the networks that have not been, which most members of a population can skip."""
+        while self._unchecked:
+            self._unchecked.pop(0)()
+
+    def check_acting(self, network: tl.Network) -> None:
+        """Checks the policy's network with the layers of `Algorithm.acting` on top."""
+        self._add("The policy with its acting layers", network, self._policy_widths)
+
+    def bound(self, name: str, layer: tl.Layer) -> tl.Network:
+        """Returns the layer as a network that shares its variables with the others."""
+        if name in self.paths.values():
+            raise UsageError(f"{self.owner} has two networks named {name!r}. Rename one of them.")
+        return tl.Network(layer, name, self.paths)
+
+    def _encoder(self, model: tl.Layer) -> tl.Layer:
+        keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
+        scales = self.scales_pixels and not any(isinstance(x, ScalePixels) for x in model.walk())
+        if (keep_integers, scales) not in self._encoders:
+            self._encoders[keep_integers, scales] = ObservationEncoder(
+                self.task.observed_space, keep_integers, self._normalizes, scales
+            )
+        return self._encoders[keep_integers, scales]
+
+    def _add(self, setting: str, network: tl.Network, widths: Any) -> None:
+        for layer in lookbacks(network.layer):
+            layer.horizon = self.horizon or layer.horizon
+        self._unchecked.append(lambda: self._check(setting, network, widths))
+        if not self._defers_checks:
+            self.check()
+
+    def _example(self) -> tuple[Tree, tl.Steps, Array]:
+        """Returns the signatures of (observations, steps, a key), for B = 3 and T = 2."""
+        one = spaces.observation_signature(self.task.observed_space)
+        observations = jax.tree.map(lambda x: jax.ShapeDtypeStruct((3, 2, *x.shape), x.dtype), one)
+        flags: Any = jax.ShapeDtypeStruct((3, 2), bool)
+        key: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        return observations, tl.Steps(flags, flags), key
+
+    def _refuse_memory_of_actions(self, network: tl.Network) -> None:
+        """Targets try new actions at all steps at once, which such a memory would take as past."""
+        actions = jax.ShapeDtypeStruct((1, 3, 2, *spaces.action_shape(self.task.action_space)), int)
+        # With out_axes=None, vmap insists that the result does not depend on what is mapped.
+        memory = jax.vmap(lambda *inputs: _try(network, *inputs)[1], (None, 0), out_axes=None)
+        try:
+            jax.eval_shape(memory, self._example(), actions)
+        except ValueError as error:
+            raise UsageError(
+                "In value_model, actions must enter after any layer with memory. Put that layer in "
+                "the body, as in functools.partial(Value, body=...)."
+            ) from error
+
+    def _check(self, setting: str, network: tl.Network, widths: Sequence[int] | None) -> None:
+        given, memory = jax.eval_shape(lambda example: _try(network, example), self._example())
+        if widths and [x.shape for x in as_stack(given)] != [(3, 2, width) for width in widths]:
+            wanted = " and ".join(f"[B, T, {width}]" for width in widths)
+            raise UsageError(
+                f"{setting} must map observations [B, T, ...] to {wanted}, but for B = 3 and "
+                f"T = 2 it gives {shapes.describe(given)}."
+            )
+        self._has_memory |= bool(memory)
+
+
+def _try(network: tl.Network, example: tuple[Tree, tl.Steps, Array], *more: Array) -> Any:
+    """Returns a new network's (outputs, memory)."""
+    observations, steps, key = example
+    result = network.init(tl.Variables({}, {}, {}), from_stack((observations, *more)), key, steps)
+    return result.outputs, result.variables.memory

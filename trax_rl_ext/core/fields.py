@@ -1,0 +1,179 @@
+"""`Fields`: a batch, and all that terms can read of it by name."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import layers as tl
+from trax_rl_ext.buffers import Batch
+from trax_rl_ext.core import pieces
+from trax_rl_ext.core.state import TrainState, derive_key
+from trax_rl_ext.core.user_code import blaming
+from trax_rl_ext.errors import UsageError, suggestion
+from trax_rl_ext.layers.base import from_stack
+from trax_rl_ext.layers.frame import Collection, Mode
+from trax_rl_ext.layers.network import Result
+from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.trajectory import Trajectory
+
+Derivations = Mapping[str, Callable[["Fields"], Tree]]
+"""By a field's name, the function that computes it from the others."""
+
+
+class Context(NamedTuple):
+    """All that terms are evaluated on."""
+
+    variables: tl.Variables
+    batch: Batch
+    key: Array
+    target_weights: Mapping[str, Tree] = {}
+    n_interactions: Array | float = 0.0
+    """Where the schedules of the terms' weights stand."""
+    extras: Mapping[str, Tree] = {}
+
+    @classmethod
+    def of(cls, state: TrainState, batch: Batch, key: Array) -> "Context":
+        """Returns that of a batch, at this point of training."""
+        parts = state.target_weights, state.n_interactions, state.extras
+        return cls(state.variables, batch, key, *parts)
+
+    def weights_at(self, paths: frozenset[str]) -> Collection:
+        """Returns the weights of the layers with these paths."""
+        return self.variables.at(paths).weights
+
+    def using(self, weights: Collection) -> "Context":
+        """Returns the context with some of its weights replaced."""
+        variables = self.variables._replace(weights=self.variables.weights | weights)
+        return self._replace(variables=variables)
+
+
+class Fields:
+    """A batch, and what can be derived from it. A field is computed when it is first read.
+
+    Names that begin with an underscore are not offered to extra terms.
+    """
+
+    def __init__(self, context: Context, derivations: Derivations, mode: Mode | None) -> None:
+        """With `mode` None, networks create the variables that they lack."""
+        self.variables = context.variables
+        self._context = context
+        self._values = dict(context.batch)
+        self._derivations = derivations
+        self._mode = mode
+        self._results: dict[tl.Network, Result] = {}
+
+    @classmethod
+    def of(cls, state: TrainState, rows: Trajectory, fields: Derivations | None = None) -> "Fields":
+        """Returns those of whole rows, as `process` and `prepare` get them. They change nothing."""
+        return cls(Context.of(state, rows.fields(), state.key_for("fields")), fields or {}, "eval")
+
+    def __getitem__(self, name: str) -> Tree:
+        if name not in self._values:
+            if name not in self._derivations:
+                known = self._public_names
+                raise UsageError(
+                    f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
+                    f"update are: {', '.join(known)}."
+                )
+            with blaming(f"the field {name!r}"):
+                self._values[name] = self._derivations[name](self)
+        return self._values[name]
+
+    @property
+    def extras(self) -> Mapping[str, Tree]:
+        """The algorithm's own state, `TrainState.extras`."""
+        return self._context.extras
+
+    def public(self) -> dict[str, Tree]:
+        """Returns all that a term can read. A field that this model cannot give is left out."""
+        found = {}
+        for name in self._public_names:
+            with contextlib.suppress(UsageError):
+                found[name] = self[name]
+        return found
+
+    def key_for(self, purpose: str) -> Array:
+        """Returns this batch's key for one purpose."""
+        return derive_key(self._context.key, purpose)
+
+    def for_each_step(self, scalar: Any) -> Array:
+        """Returns a number as a field, [B, T]."""
+        return jnp.full(self["mask"].shape, scalar)
+
+    def ahead(self, function: Callable[["Fields"], Array]) -> Array:
+        """Returns a function of the observations that each step's target bootstraps from.
+
+        It gets those as `observations`, and returns [B, T, ...]. They are the next ones, unless
+        the buffer counts several rewards.
+        """
+        if "_ahead" in self._values:
+            batch, times = self["_ahead"], self["_ahead_times"]
+        elif self._values.get("_memory"):
+            raise UsageError(
+                "a network has memory, which cannot skip to the next observations. Use a buffer "
+                "that keeps sequences with their successors, such as Tape or Segments."
+            )
+        else:
+            starts = jnp.zeros_like(self["starts"])
+            batch = {"observations": self["next_observations"], "starts": starts, "mask": ~starts}
+            times = None
+        context = self._context._replace(
+            variables=self.variables, batch=batch, key=self.key_for("_ahead")
+        )
+        values = function(Fields(context, {}, self._mode))
+        if times is None:
+            return values
+        return jnp.take_along_axis(values, jnp.expand_dims(times, range(2, values.ndim)), axis=1)
+
+    def result_of(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network on the observations, once: `more` inputs must always be the same."""
+        if network not in self._results:
+            inputs = from_stack((self["observations"], *more))
+            self._results[network] = self.call(network, inputs, is_by_rows=True)
+        return self._results[network]
+
+    def frozen(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network as in evaluation. A gradient reaches `more` inputs, but no weight."""
+        return self._with_weights(jax.lax.stop_gradient(self.variables.weights), network, more)
+
+    def target(self, network: tl.Network, *more: Array) -> Result:
+        """Runs a network as in evaluation, with the weights of its target network."""
+        wanted = self.variables.at(network.paths).weights.keys()
+        if not wanted <= self._context.target_weights.keys():
+            raise UsageError(
+                f"{network.path_of(network.layer)} has no target network. Give an update "
+                "targets=TargetNetworks([...]) with it."
+            )
+        return self._with_weights(self._context.target_weights, network, more)
+
+    def call(self, network: tl.Network, inputs: Any = (), is_by_rows: bool = False) -> Result:
+        """Runs a network from the memory at the batch's first step, and keeps its new state.
+
+        One that treats each row by itself, as a model does, can take a large batch in pieces.
+        """
+        (variables, steps), key = self._start(), self._context.key
+        if self._mode is None:
+            result = network.init(variables, inputs, key, steps)
+        elif is_by_rows:
+            result = pieces.over_batch(network, variables, inputs, key, self._mode, steps)
+        else:
+            result = network.apply(variables, inputs, key, self._mode, steps)
+        self.variables = result.variables._replace(memory={})
+        return result
+
+    @property
+    def _public_names(self) -> list[str]:
+        return sorted(name for name in {*self._values, *self._derivations} if name[0] != "_")
+
+    def _with_weights(self, weights: Tree, network: tl.Network, more: tuple[Array, ...]) -> Result:
+        variables, steps = self._start()
+        inputs = from_stack((self["observations"], *more))
+        variables, key = variables._replace(weights=weights), jax.random.PRNGKey(0)
+        return pieces.over_batch(network, variables, inputs, key, "eval", steps)
+
+    def _start(self) -> tuple[tl.Variables, tl.Steps]:
+        memory = jax.tree.map(lambda x: x[:, 0], self._values.get("_memory", {}))
+        return self.variables._replace(memory=memory), tl.Steps(self["mask"] != 0, self["starts"])

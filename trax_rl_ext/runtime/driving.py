@@ -1,0 +1,38 @@
+"""Chooses the driver that runs an algorithm on a task."""
+
+from trax_rl_ext import core
+from trax_rl_ext.buffers import LastEpochs
+from trax_rl_ext.core.meta.driver import MetaDriver
+from trax_rl_ext.core.offline import OfflineDriver
+from trax_rl_ext.envs.datasets import Recording
+from trax_rl_ext.errors import UsageError
+
+
+def make_driver(
+    algorithm: core.Algorithm, build: core.Builder, placement: core.Placement
+) -> core.Driver:
+    """Returns it, after reading any dataset."""
+    task, epoch = build.task, build.epoch
+    if isinstance(algorithm, core.meta.MetaAlgorithm):
+        return MetaDriver(task, algorithm, epoch, placement)
+    parts, env = (task, algorithm, epoch, placement), task.jax_env
+    online = core.HostDriver(*parts) if env is None else core.CompiledDriver(*parts, env)
+    if algorithm.dataset is None:
+        if algorithm.n_offline_epochs is not None:
+            build.note_idle("without a dataset", "n_offline_epochs")
+        return online
+    if build.has_memory and isinstance(algorithm.buffer, LastEpochs) and not epoch.whole_episodes:
+        raise UsageError(
+            "A network has memory, which must follow a recorded episode from its start. Set "
+            "n_trajectories_per_epoch."
+        )
+    recording = Recording.load(algorithm.dataset, task)
+    return OfflineDriver(online, recording, algorithm.n_offline_epochs)
+
+
+def inputs_of(driver: core.Driver) -> dict[str, str]:
+    """Returns what decides the learning beside the settings, and so counts if it differs."""
+    if not isinstance(driver, OfflineDriver):
+        return {}
+    # A dataset keeps its name when episodes are added, and they change what each epoch reads.
+    return {"The dataset's size": f"{driver.n_recorded_steps:,} steps"}

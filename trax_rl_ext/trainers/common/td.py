@@ -1,0 +1,152 @@
+"""Temporal-difference learning: critics regress on rewards plus a target network's value."""
+
+import dataclasses
+import fractions
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trax_rl_ext import core, hyperparams, losses, optimizers
+from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import UsageError
+from trax_rl_ext.settings import (
+    Count,
+    Fraction,
+    LayerSource,
+    OptimizerSource,
+    Positive,
+    ScheduleSource,
+    Size,
+)
+from trax_rl_ext.shapes import Array
+
+_TAU = 0.02
+
+_logger = logging.getLogger(__name__)
+
+
+def td_fields(
+    q_values: Callable[[core.Fields], Array],
+    next_values: Callable[[core.Fields], Array],
+    gamma: float,
+) -> dict[str, Any]:
+    """Returns `returns`, `td_errors` and the fields that those are made of.
+
+    Args:
+        q_values: gives each critic's value of the stored actions, [B, T, critics].
+        next_values: gives what targets bootstrap from, [B, T], as `Fields.ahead` calls it.
+        gamma: the discount, for a buffer that gives no `n_step_rewards` and `discounts`.
+    """
+
+    def bootstrap_values(f: core.Fields) -> Array:
+        return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, f.ahead(next_values)))
+
+    return {
+        "n_step_rewards": lambda f: f["rewards"],
+        "discounts": lambda f: jnp.where(f["terminated"], 0.0, gamma),
+        "ensemble_q_values": q_values,
+        "q_values": lambda f: f["ensemble_q_values"].mean(axis=-1),
+        "bootstrap_values": bootstrap_values,
+        "returns": lambda f: f["n_step_rewards"] + f["discounts"] * f["bootstrap_values"],
+        "td_errors": lambda f: f["ensemble_q_values"] - f["returns"][..., None],
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class TDSettings:
+    """The update of an ensemble of critics, and of their target networks."""
+
+    value_optimizer: OptimizerSource = optimizers.Adam
+    value_lr_schedule: ScheduleSource = None
+    value_batch_size: Size | None = None
+    """Steps in a batch. None means 128, and on tape at least two episodes."""
+    updates_per_step: Positive = 1.0
+    """The critic's steps for each interaction."""
+    value_train_steps_per_epoch: Count | None = None
+    """The critic's steps in an epoch, which replace `updates_per_step`."""
+    td_error: LayerSource = losses.L2Error
+    """A layer from each error to its cost."""
+
+    tau: Fraction | None = None
+    """The share of the way that target networks move. Alone, it makes them move at every step."""
+    sync_freq: Size | None = None
+    """The critic's steps between those moves. Alone, it makes them hard copies."""
+    ensemble_size: Size = 2
+    subset_size: Size | None = None
+    """How many of the critics, drawn for each batch, make a target. None means all."""
+    ensemble_reduction: losses.Reduction = "min"
+
+    def target_timing(self, sync_freq: int = 1) -> tuple[float, int]:
+        """Returns (tau, sync_freq), where the one that is not set suits the one that is."""
+        if hyperparams.surely(self.tau == 0):
+            raise UsageError("With tau = 0 targets would never move. Try 0.005, or 1 for a copy.")
+        if self.sync_freq is None:
+            return _TAU if self.tau is None else self.tau, sync_freq
+        return 1.0 if self.tau is None else self.tau, self.sync_freq
+
+    def reduced(self, values: Array, fields: core.Fields) -> Array:
+        """Returns the minimum or median of the critics' values, or of this batch's subset."""
+        key = fields.key_for("subset")
+        return losses.reduce_ensemble(values, self.ensemble_reduction, self.subset_size, key)
+
+    def update(
+        self,
+        build: core.Builder,
+        networks: Sequence[tl.Network],
+        error: tl.Layer,
+        lagging: Sequence[tl.Network],
+        shared_paths: frozenset[str] = frozenset(),
+        **parts: Any,
+    ) -> core.Update:
+        """Returns the update `value`, whose loss is `losses.TDLoss(error)`.
+
+        The `lagging` networks get targets. Of its other `parts`, `fields` must have `td_fields`.
+        """
+        if (self.subset_size or 0) > self.ensemble_size:
+            raise UsageError(
+                f"subset_size is {self.subset_size}, but ensemble_size only {self.ensemble_size}. "
+                "Lower the first or raise the second."
+            )
+        rule = core.gradient_step(
+            "value", self.value_optimizer, self.value_lr_schedule, shared_paths=shared_paths
+        )
+        return core.Update(
+            "value",
+            networks,
+            losses={"value_loss": losses.TDLoss(error)},
+            metrics=self._metrics(error),
+            step_rule=rule,
+            n_steps=self.n_steps(build),
+            batch_size=self.value_batch_size,
+            targets=core.TargetNetworks(lagging, *self.target_timing()),
+            **parts,
+        )
+
+    def n_steps(self, build: core.Builder) -> fractions.Fraction:
+        """Returns the critic's steps in an epoch."""
+        if self.value_train_steps_per_epoch is not None:
+            build.refuse_changed("updates_per_step", "value_train_steps_per_epoch")
+            return fractions.Fraction(self.value_train_steps_per_epoch)
+        n_envs, n_steps, whole_episodes = build.epoch
+        ratio = fractions.Fraction(self.updates_per_step).limit_denominator(10_000)
+        if whole_episodes:
+            _logger.warning(
+                "updates_per_step counts a whole episode as its time limit, so an epoch takes %g "
+                "steps however short its episodes are. Set value_train_steps_per_epoch to choose.",
+                ratio * n_envs * n_steps,
+            )
+        return ratio * n_envs * n_steps
+
+    def _metrics(self, error: tl.Layer) -> dict[str, tl.Layer]:
+        indices = range(self.ensemble_size if self.ensemble_size > 1 else 0)
+        return {
+            "value_mean": tl.Select(["q_values"]),
+            "returns_mean": tl.Select(["returns"]),
+            "bootstrap_mean": tl.Select(["bootstrap_values"]),
+            "td_error_min": core.Reading(["td_errors", "mask"], tl.MaskedMin()),
+            "td_error_max": core.Reading(["td_errors", "mask"], tl.MaskedMax()),
+            **{f"value_loss_{index}": losses.TDLoss(error, critic=index) for index in indices},
+        }
