@@ -63,7 +63,7 @@ setup(
             "hypothesis",
             "imageio",
             "imageio-ffmpeg",
-            "import-linter",
+            "import-linter>=2.6",
             "ipykernel",
             "matplotlib",
             "minari[hdf5]>=0.5.4",

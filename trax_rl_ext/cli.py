@@ -13,9 +13,9 @@ from absl import flags
 import trax_rl_command
 from trax_rl_ext import workflows
 from trax_rl_ext.compat import flags as trax_flags
+from trax_rl_ext.config.user_modules import import_named
 from trax_rl_ext.errors import Error, UsageError, suggestion
 from trax_rl_ext.workflows.evaluation import describe_returns
-from trax_rl_ext.workflows.user_modules import import_named
 
 # What gin adds to every exception that passes through a configurable.
 _GIN_TRAIL = re.compile(r"\n  In call to configurable .*")

@@ -32,7 +32,9 @@ class ShapeDtype:
         if not isinstance(shape, tuple | list):
             raise TypeError(f"shape must be a tuple or list, but is {shape!r}.")
         self.shape = tuple(shape)
-        self.dtype = dtype if _is_key(dtype) else np.dtype(dtype)
+        self.dtype = dtype
+        if not is_key(self):  # NumPy does not know that dtype.
+            self.dtype = np.dtype(dtype)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ShapeDtype) and self.as_tuple() == other.as_tuple()
@@ -70,7 +72,7 @@ def zeros(signatures: Tree) -> Tree:
     """Returns arrays of zeros with the given signatures, in the precision that JAX is set to."""
 
     def of_signature(s: ShapeDtype) -> Array:
-        dtype = s.dtype if _is_key(s.dtype) else jax.dtypes.canonicalize_dtype(s.dtype)
+        dtype = s.dtype if is_key(s) else jax.dtypes.canonicalize_dtype(s.dtype)
         return jnp.zeros(s.shape, dtype)
 
     return jax.tree.map(of_signature, signature(signatures))
@@ -139,9 +141,7 @@ def small_steps_per_turn() -> int:
 
 def is_key(array: Any) -> bool:
     """Whether this is an array from `jax.random.key`, or its signature."""
-    return not isinstance(getattr(array, "dtype", None), np.dtype | None)
-
-
-def _is_key(dtype: Any) -> bool:
-    """Whether this is the dtype of `jax.random.key`, which NumPy does not know."""
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    dtype = getattr(array, "dtype", None)
+    return not isinstance(dtype, np.dtype | None) and jax.dtypes.issubdtype(
+        dtype, jax.dtypes.prng_key
+    )

@@ -10,9 +10,9 @@ import pytest
 import trax_rl_ext as rl
 from tests.trainers.catalog import summary
 from trax_rl_ext import cli, workflows
+from trax_rl_ext.config import gin_tables, validation
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import gin_tables
-from trax_rl_ext.workflows import idle_bindings, strictness
+from trax_rl_ext.workflows import idle_bindings
 
 CONFIG = """\
 train_rl.trainer = @PolicyGradientTrainer
@@ -88,6 +88,7 @@ def test_what_a_later_binding_leaves_idle_only_warns(capsys):
 
 @pytest.fixture(scope="module")
 def trainer():
+    gin.clear_config()  # This runs before the fixture that does so for each test.
     return rl.trainers.PolicyGradientTrainer(rl.RLTask("CartPole-v1", max_steps=5))
 
 
@@ -100,8 +101,8 @@ def refuse_dropped(trainer):
         workflows.load_config(["top.gin" if top else "my.gin"], bindings)
         with gin.config_scope("policy"):
             rl.optimizers.Adam()
-        idle = [x for x in strictness.check_scopes() if x.startswith(("SAC", "Adam", "SGD"))]
-        idle += [x for x in strictness.check_scopes() if x.endswith(".seed")]
+        idle = [x for x in validation.check_scopes() if x.startswith(("SAC", "Adam", "SGD"))]
+        idle += [x for x in validation.check_scopes() if x.endswith(".seed")]
         idle_bindings.refuse_dropped(idle, trainer)
 
     return refuse
@@ -214,10 +215,10 @@ def test_the_checks_bear_a_traced_binding():
     def make(rate):
         gin.bind_parameter("SGD.learning_rate", rate)
         gin.bind_parameter("%WIDTH", rate)
-        strictness.check_macros()
-        assert "SGD.learning_rate" in strictness.check_scopes(["SGD.learning_rate"])
-        assert strictness.unfilled() == []
-        assert not strictness.is_supplied("SGD.learning_rate")
+        validation.check_macros()
+        assert "SGD.learning_rate" in validation.check_scopes(["SGD.learning_rate"])
+        assert validation.unfilled() == []
+        assert not validation.is_supplied("SGD.learning_rate")
 
     workflows.load_config(["my.gin"])
     jax.eval_shape(make, 0.1)

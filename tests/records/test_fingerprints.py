@@ -9,8 +9,10 @@ import gymnasium
 import pytest
 
 import trax_rl_ext as rl
+from trax_rl_ext.records import watching
 from trax_rl_ext.records.changes import InForce
 from trax_rl_ext.records.config_text import RunConfig
+from trax_rl_ext.records.fingerprints import fingerprint
 
 IMPORTS = """
 import argparse, collections, dataclasses, functools, logging, time
@@ -278,3 +280,15 @@ def test_format_1_and_another_python_are_compared_as_far_as_they_can_be():
     for before, expected in [(of_format_1, [0, 0, 1]), (first._replace(python="3.0"), [0, 1, 1])]:
         edits = [("+", "-"), ("3", "4"), ("0.5", "0.6")]
         assert [n_changes(*edit, before) for edit in edits] == expected
+
+
+def test_a_version_leaves_out_seeds_but_no_function_that_is_named_after_them():
+    def version(seed, sign):
+        scope = run(f"""
+            SEED = {seed}
+            def seeded_noise(x): return x {sign} SEED
+            term = tl.Fn("Term", lambda rewards: seeded_noise(rewards))
+        """)
+        return watching.version(fingerprint(scope["term"]))
+
+    assert version(1, "+") == version(2, "+") != version(1, "-")

@@ -20,6 +20,7 @@ from tests.trainers.catalog import VPG, summary
 from tests.workflows.test_cli import SMALL
 from trax_rl_ext import checks, cli, workflows
 from trax_rl_ext import layers as tl
+from trax_rl_ext.config import loading
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.trainers import PPOTrainer
 from trax_rl_ext.workflows import sweeps
@@ -130,7 +131,7 @@ def test_every_fractional_setting_can_be_swept_in_one_program(cls):
     keys += ["td_lambda.lambda_"] * (cls in catalog.WITH_CRITIC)
     # Two points that differ in all of them, where a sweep would cross them.
     choices = [sweeps.Choice(dict.fromkeys(keys, value)) for value in ("0.25", "0.5")]
-    with workflows.configs.variations() as vary:
+    with loading.variations() as vary:
         made = workflows.points.points(choices, [None, None], range(1), vary)
         (group,) = workflows.groups.grouped(list(made))
     assert group.driver.signature.hyperparams.keys() == set(keys)

@@ -10,8 +10,9 @@ import pytest
 
 from tests.workflows.run_folders import write_run
 from trax_rl_ext import cli, workflows
+from trax_rl_ext.config import user_modules
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.workflows import reports, user_modules
+from trax_rl_ext.workflows import reports
 from trax_rl_ext.workflows.players import load_player
 
 SAVED_RUN = Path(__file__).parents[1] / "data/format_1/ppo"

@@ -11,27 +11,12 @@ from typing import Any
 
 import gin
 import jax
-from gin import config_parser
 
 from trax_rl_ext.compat import importing, scope
+from trax_rl_ext.compat.old_names import RENAMED
+from trax_rl_ext.config import config_formats, gin_tables, reading
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import configs, dialects, reading
-
-RENAMED = {
-    "RLTrainer": "Agent",
-    "PolicyTrainer": "PolicyAgent",
-    "PolicyGradientTrainer": "PolicyAgent",
-    "ActorCriticTrainer": "ActorCriticAgent",
-    "AdvantageBasedActorCriticTrainer": "AdvantageBasedActorCriticAgent",
-    "ActorCriticJointTrainer": "ActorCriticJointAgent",
-    **{f"{name}Trainer": name for name in ("A2C", "PPO", "AWR", "SamplingAWR")},
-    **{f"{name}JointTrainer": f"{name}Joint" for name in ("A2C", "PPO", "AWR")},
-    "PureMLP": "MLP",
-    "MultifactorSchedule": "multifactor",
-    "discount_gae": "gae",
-}
-"""The names of 2020, and those of 1.4.1 for the same."""
 
 _OF_TASK = """initial_trajectories dm_suite random_starts time_limit timestep_to_np
     num_stacked_frames n_replay_epochs"""
@@ -53,11 +38,18 @@ _N_EPOCHS = 10_000
 _logger = logging.getLogger(__name__)
 
 
+def install() -> None:
+    """Makes Trax's modules import from here, and gin read Trax's files, for the whole process."""
+    if not importing.is_installed():
+        importing.stand_in_for_trax()
+        _translate_for_plain_gin()
+
+
 class TraxTranslator:
     """Translates one configuration. Making one calls `install`, for the modules that it imports."""
 
     def __init__(self) -> None:
-        importing.install()
+        install()
         self._has_own_modules = False
         self._idle: list[str] = []
         self._unknown: list[tuple[type[Trainer], str, str]] = []
@@ -77,7 +69,7 @@ class TraxTranslator:
         bound = gin.get_bindings("train_rl", resolve_references=False)
         defaults = _DEFAULTS | ({} if "n_interactions" in bound else {"n_epochs": _N_EPOCHS})
         gin.parse_config([f"train_rl.{k} = {v}" for k, v in defaults.items() if k not in bound])
-        trainer = configs.bound("train_rl.trainer")
+        trainer = gin_tables.resolved("train_rl.trainer")
         for owner, parameter, place in self._unknown:
             if inspect.isclass(trainer) and issubclass(trainer, owner):
                 advice = suggestion(parameter, [*_parameters(owner), *owner._aliases])
@@ -91,14 +83,14 @@ class TraxTranslator:
 
     def _statement(self, statement: Any, place: str) -> str:
         match statement:
-            case config_parser.ImportStatement(module=module):
+            case reading.Import(module=module):
                 if module.split(".")[0] == "trax":
                     return "import trax.rl"  # A name that is unknown fails where it is used.
                 self._has_own_modules = True
                 return statement.format()
-            case config_parser.IncludeStatement(filename=name):
+            case reading.Include(filename=name):
                 return f"include {name!r}"
-            case config_parser.BindingStatement(scope=scopes, selector=owner, arg_name=parameter):
+            case reading.Binding(scope=scopes, selector=owner, arg_name=parameter):
                 key = self._key(owner, parameter, statement.value, place) if parameter else owner
                 if key is None:
                     return ""
@@ -134,12 +126,12 @@ class TraxTranslator:
         return None
 
 
-def translate_for_plain_gin() -> None:
+def _translate_for_plain_gin() -> None:
     """Lets `gin.parse_config_file` read a file that imports trax."""
 
     def is_traxs(name: str) -> bool:
         modules = os.path.isfile(name) and reading.Reader([Path()]).imports_in(f"include {name!r}")
-        return dialects.dialect_of(modules or ()) is TraxTranslator
+        return config_formats.format_of(modules or ()) is TraxTranslator
 
     @contextlib.contextmanager
     def translated(name: str) -> Iterator[io.StringIO]:
@@ -149,7 +141,7 @@ def translate_for_plain_gin() -> None:
             yield text
         translator.finish()
 
-    gin.config._FILE_READERS.insert(0, (translated, is_traxs))
+    gin_tables.add_first_reader(translated, is_traxs)
 
 
 def _is_leaf(value: Any) -> bool:
@@ -173,10 +165,9 @@ def _selector(given: str, may_be_the_users: bool) -> str:
         return given
     if module:
         scope.refuse_if_out_of_scope(given)
-    name, registry = RENAMED.get(name, name), gin.config._REGISTRY
-    matches = registry.matching_selectors(name)
-    if ours := [match for match in matches if match.startswith("trax_rl_ext.")]:
-        return registry.minimal_selector(ours[0]) if module else name
+    matches = gin_tables.selectors(name := RENAMED.get(name, name))
+    if ours := list(filter(gin_tables.is_ours, matches)):
+        return gin_tables.shortest(ours[0]) if module else name
     if not (matches or may_be_the_users):
         scope.refuse_if_out_of_scope(given)
     if is_traxs:
@@ -185,9 +176,9 @@ def _selector(given: str, may_be_the_users: bool) -> str:
 
 
 def _ours(selector: str) -> Any:
-    matches = gin.config._REGISTRY.get_all_matches(selector)
-    is_ours = len(matches) == 1 and matches[0].selector.startswith("trax_rl_ext.")
-    return matches[0].wrapper if is_ours else None
+    matches = gin_tables.selectors(selector)
+    is_ours = len(matches) == 1 and gin_tables.is_ours(matches[0])
+    return gin_tables.configurable(matches[0]) if is_ours else None
 
 
 def _parameters(cls: type) -> list[str]:

@@ -11,25 +11,22 @@ from trax_rl_ext.compat import scope
 from trax_rl_ext.errors import UsageError, suggestion
 
 
-def install() -> None:
-    """Makes Trax's modules import from here, and gin read Trax's files, for the whole process."""
-    if is_installed():
-        return
+def stand_in_for_trax() -> None:
+    """Makes Trax's modules import from here, for the whole process."""
     if "trax" in sys.modules:
         raise UsageError(
             "The real Trax is already imported, so `import trax` cannot mean trax_rl_ext in this "
             "process. Call rl.compat.install(), or read the Trax gin file, before importing trax. "
             "To keep the real one, use rl.compat.from_trax with a gin file that imports no trax."
         )
-    from trax_rl_ext.compat import gin_files, layer_additions, modules
+    from trax_rl_ext.compat import layer_additions, modules
 
     layer_additions.add_methods()
     sys.meta_path.insert(0, _Finder(modules.MODULES))
-    gin_files.translate_for_plain_gin()
 
 
 def is_installed() -> bool:
-    """Whether `install` has been called."""
+    """Whether this package stands in for Trax."""
     return any(isinstance(finder, _Finder) for finder in sys.meta_path)
 
 

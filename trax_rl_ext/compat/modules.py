@@ -15,7 +15,7 @@ from trax_rl_ext.compat import (
     small_functions,
     task,
 )
-from trax_rl_ext.compat.gin_files import RENAMED
+from trax_rl_ext.compat.old_names import RENAMED
 from trax_rl_ext.core import windows
 
 

@@ -1,4 +1,4 @@
-"""Layers of the real Trax as layers here, and gin's names while both packages are imported."""
+"""Layers of the real Trax as layers here."""
 
 import copy
 import inspect
@@ -6,9 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import gin
 import jax
-from gin.selector_map import SelectorMap
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.compat.importing import is_installed
@@ -85,29 +83,3 @@ def _argument_names(layer: Any) -> list[str] | None:
         return None
     function = inspect.getclosurevars(first._forward_fn).nonlocals.get("f")
     return None if function is None else list(inspect.signature(function).parameters)
-
-
-def keep_short_names() -> None:
-    """Makes gin take `Adam` for this package's, and Trax's only as `trax.optimizers.Adam`."""
-    registry = gin.config._REGISTRY
-    registry.__class__ = _OursFirst
-    for selector in [selector for selector, _ in registry.items() if selector.startswith("trax.")]:
-        registry[selector] = registry.pop(selector)
-
-
-class _OursFirst(SelectorMap):
-    """Gin finds a selector that is in its map, but not in its tree, only by its whole name."""
-
-    def __setitem__(self, selector: str, value: Any) -> None:
-        if self._is_overshadowed(selector):
-            self._selector_map[selector] = value
-        else:
-            super().__setitem__(selector, value)
-
-    def minimal_selector(self, selector: str) -> str:
-        is_in_tree = selector in self.matching_selectors(selector.rpartition(".")[2])
-        return super().minimal_selector(selector) if is_in_tree else selector
-
-    def _is_overshadowed(self, selector: str) -> bool:
-        namesakes = self.matching_selectors(selector.rpartition(".")[2])
-        return selector.startswith("trax.") and any(x.startswith("trax_rl_ext.") for x in namesakes)

@@ -9,8 +9,8 @@ from absl import flags
 
 from trax_rl_ext import distributions, lr_schedules, workflows
 from trax_rl_ext.compat import scope
-from trax_rl_ext.compat.gin_files import TraxTranslator
 from trax_rl_ext.compat.old_gym import gymnasium_space
+from trax_rl_ext.config.config_formats import FORMATS
 from trax_rl_ext.trainers import Trainer
 
 _Mean = tuple[Any, Any]
@@ -81,7 +81,7 @@ def train_rl(
     """Trains what gin is configured for, with Trax's defaults."""
     if not light_rl:
         raise scope.out_of_scope("light_rl = False")
-    TraxTranslator().finish()
+    FORMATS["trax"]().finish()
     given = {"n_epochs": n_epochs, "trainer": light_rl_trainer}
     return workflows.train_rl(output_dir, **{k: v for k, v in given.items() if v is not None})
 

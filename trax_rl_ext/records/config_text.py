@@ -12,7 +12,8 @@ from typing import Any
 import gin
 import numpy as np
 
-from trax_rl_ext.records import gin_tables, members
+from trax_rl_ext.config import gin_tables
+from trax_rl_ext.records import members
 from trax_rl_ext.records.changes import InForce
 from trax_rl_ext.records.config_notes import Notes
 from trax_rl_ext.records.labels import label
@@ -77,7 +78,7 @@ class RunConfig:
             and not key.endswith((".allow_changes", ".init_from"))
         }
         # The user's code may read its bindings only later, as an environment's step does.
-        in_use |= {key: value for key, value in bound.items() if not is_shipped(key)}
+        in_use |= {key: value for key, value in bound.items() if not gin_tables.is_shipped(key)}
         self._bindings = gin_tables.texts(in_use)
         bound_in_python = {
             key: value
@@ -172,13 +173,8 @@ class RunConfig:
         return bindings
 
 
-def is_shipped(key: str) -> bool:
-    """Whether a binding is for a configurable of this package."""
-    return _is_ours(gin_tables.owner_of(key))
-
-
 def _is_ours(configurable: Any) -> bool:
-    return str(getattr(configurable, "__module__", "")).startswith("trax_rl_ext.")
+    return gin_tables.is_ours(getattr(configurable, "__module__", None))
 
 
 def _by_key(settings: Settings) -> dict[str, Any]:

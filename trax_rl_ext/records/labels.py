@@ -10,6 +10,7 @@ import numpy as np
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import serialization
+from trax_rl_ext.records import members
 
 
 def label(value: Any) -> str:
@@ -48,8 +49,7 @@ def _floats(value: Any, seen: set[int]) -> Iterator[float]:
         inner = list(value.co_consts)
     elif inspect.isfunction(value) and id(value) not in seen:
         seen.add(id(value))
-        cells = filter(_is_filled, value.__closure__ or ())
-        inner = [*(value.__defaults__ or ()), *(cell.cell_contents for cell in cells)]
+        inner = [*(value.__defaults__ or ()), *members.closure(value).values()]
         if str(value.__module__).startswith("trax_rl_ext."):  # Its numbers are no settings.
             inner = list(filter(inspect.isfunction, inner))
         else:
@@ -57,7 +57,3 @@ def _floats(value: Any, seen: set[int]) -> Iterator[float]:
             inner += [value.__code__, *(x for x in named if isinstance(x, float))]
     for item in inner:
         yield from _floats(item, seen)
-
-
-def _is_filled(cell: types.CellType) -> bool:
-    return cell != types.CellType()

@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from trax_rl_ext.config import gin_tables
 from trax_rl_ext.distributions import Gaussian
 from trax_rl_ext.envs import RLTask
-from trax_rl_ext.records import fingerprints, gin_tables
+from trax_rl_ext.records import fingerprints
 from trax_rl_ext.records.config_text import RunConfig, Settings
 from trax_rl_ext.records.own_code import is_own
 

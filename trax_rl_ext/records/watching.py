@@ -43,7 +43,12 @@ class Watch:
 
 def version(parts: Fingerprint) -> Version:
     """Returns one digest, which the seeds of an experiment share."""
-    shared = [x for x in parts.items() if "seed" not in x[0].rpartition(SEPARATOR)[2].lower()]
+
+    def is_seed(path: str) -> bool:
+        is_function = f"{path}{SEPARATOR}defaults" in parts
+        return "seed" in path.rpartition(SEPARATOR)[2].lower() and not is_function
+
+    shared = [(path, text) for path, text in parts.items() if not is_seed(path)]
     return Version(digest(sorted(shared))[:8], PYTHON)
 
 

@@ -1,7 +1,7 @@
 """What the commands do, as functions that a notebook can call too."""
 
+from trax_rl_ext.config.loading import load_config, shipped_configs
 from trax_rl_ext.workflows import reports
-from trax_rl_ext.workflows.configs import load_config, shipped_configs
 from trax_rl_ext.workflows.evaluation import evaluate_run
 from trax_rl_ext.workflows.experiments import train_seeds
 from trax_rl_ext.workflows.exports import export_policy

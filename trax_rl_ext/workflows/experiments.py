@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from trax_rl_ext import core
 from trax_rl_ext.checks import Seed, Size, check
+from trax_rl_ext.config import loading
 from trax_rl_ext.errors import TrainingError
 from trax_rl_ext.records import layouts
 from trax_rl_ext.runtime import loop, parts
 from trax_rl_ext.runtime.members import Seat
 from trax_rl_ext.runtime.population import Population, Start
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import configs, sweeps
+from trax_rl_ext.workflows import sweeps
 from trax_rl_ext.workflows.groups import Group, Member, grouped
 from trax_rl_ext.workflows.points import below, forget_traces, points
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
@@ -57,7 +58,7 @@ def train_seeds(
     check("--n_seeds", n_seeds, Size)
     seeds = range(seed, check("The last seed", seed + n_seeds - 1, Seed) + 1)
     bindings = [sweep] if isinstance(sweep, str) else sweep
-    choices = sweeps.choices(list(map(configs.translated, bindings)), n_seeds)
+    choices = sweeps.choices(list(map(loading.translated, bindings)), n_seeds)
     root = None if output_dir is None else os.fspath(output_dir).rstrip("/") or "/"
     folders = [below(root, choice.folder) for choice in choices]
     if sweep:
@@ -71,7 +72,7 @@ def train_seeds(
         return [summary]
 
     ends: list[_End] = []
-    with configs.variations() as vary, _saying_each_thing_once():
+    with loading.variations() as vary, _saying_each_thing_once():
         groups = grouped(list(points(choices, folders, seeds, vary)))
         placement = core.Placement.current()
         hosts = itertools.cycle(range(placement.n_hosts))

@@ -14,14 +14,13 @@ import gin
 import jax
 
 from trax_rl_ext import core
+from trax_rl_ext.config import gin_tables, validation
+from trax_rl_ext.config.gin_tables import is_shipped
 from trax_rl_ext.core import Evaluation
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import gin_tables
-from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.runtime import parts
 from trax_rl_ext.runtime.population import weights_only
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import strictness
 from trax_rl_ext.workflows.points import Point, forget_traces, in_gin, make_member
 
 _SEED = "seed"
@@ -159,7 +158,7 @@ def _made_with(point: Point, numbers: Mapping[str, Any]) -> Iterator[Trainer]:
             trainer = make_member(numbers.get(_SEED, point.runs[0][0]))
         gin_tables.forget_supplied()
         yield trainer
-        if any(map(strictness.is_supplied, keys)):
+        if any(map(validation.is_supplied, keys)):
             raise UsageError("It is read again later, perhaps by a function that is traced once.")
     finally:
         gin_tables.forget_singletons()

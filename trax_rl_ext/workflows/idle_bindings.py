@@ -8,13 +8,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from trax_rl_ext import hyperparams
+from trax_rl_ext.config import gin_tables, user_modules, validation
+from trax_rl_ext.config.config_formats import foreign_format
+from trax_rl_ext.config.reading import SHIPPED, SWEEP, Statement
 from trax_rl_ext.optimizers import Optimizer
-from trax_rl_ext.records import gin_tables
 from trax_rl_ext.records.trainer_config import NOT_BOUND
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import strictness, unused_code, user_modules
-from trax_rl_ext.workflows.dialects import dialect_in_force
-from trax_rl_ext.workflows.reading import SHIPPED, SWEEP, Statement
+from trax_rl_ext.workflows import unused_code
 
 _TRAINER = "train_rl.trainer"
 # People leave these alone, so a file with all of them is a copy of a run's `config.gin`.
@@ -25,17 +25,17 @@ _logger = logging.getLogger(__name__)
 
 def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> None:
     """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
-    keys = [x for x in idle if strictness.is_read_at_once(x) or _is_trainers(x)]
-    if not dialect_in_force():
+    keys = [x for x in idle if validation.is_read_at_once(x) or _is_trainers(x)]
+    if not foreign_format():
         keys += unused_code.never_read([x for x in idle if x not in keys], trainer, callback)
         chosen = (x for x, value in gin_tables.bound().items() if not _is_default_rate(x, value))
         keys += [x for x in chosen if x not in keys and reason_in_vain(x, trainer)]
     if not keys:
         return
-    if dialect_in_force():
+    if foreign_format():
         _warn(_in_brief(keys))
         return
-    in_python = strictness.bound_in_python()
+    in_python = validation.bound_in_python()
     # A caller that passes `train_rl` an argument overrides its binding, as a later file would.
     passed = [key for key in keys if key.startswith("train_rl.")]
     overrides = {key: x for key, x in in_python.items() if not _is_swept(key)}
@@ -43,21 +43,21 @@ def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) 
     if _TRAINER not in gin_tables.bound():
         overrides[_TRAINER] = None
     for key in sorted(set(keys) - set(passed), key=lambda key: ("." not in key, key)):
-        statement = None if key in in_python else strictness.statement_of(key)
+        statement = None if key in in_python else validation.statement_of(key)
         if not (_is_swept(key) or (statement and _may_stay(key, statement, overrides, trainer))):
-            raise strictness.mistake(key, f"{key} would have no effect{_cause(key, trainer)}.")
-    places = {key: strictness.statement_of(key) for key in keys if not _is_swept(key)}
+            raise validation.mistake(key, f"{key} would have no effect{_cause(key, trainer)}.")
+    places = {key: validation.statement_of(key) for key in keys if not _is_swept(key)}
     _warn([key + (f" ({x.place})" if x else "") for key, x in places.items()])
 
 
 def refuse_dropped_by_evaluation(idle: Sequence[str]) -> None:
     """Raises `UsageError` for an unused `--config`. A file may well hold a whole training."""
     read_apart = (".eval_task", "train_rl.task", _TRAINER)
-    for key in filter(strictness.is_read_at_once, idle):
-        statement = strictness.statement_of(key)
+    for key in filter(validation.is_read_at_once, idle):
+        statement = validation.statement_of(key)
         is_flag = statement is not None and statement.file is None
-        if is_flag and not (key.endswith(read_apart) or dialect_in_force()):
-            raise strictness.mistake(key, f"{key} has no effect on an evaluation. Leave it out.")
+        if is_flag and not (key.endswith(read_apart) or foreign_format()):
+            raise validation.mistake(key, f"{key} has no effect on an evaluation. Leave it out.")
 
 
 def _is_trainers(key: str) -> bool:
@@ -77,7 +77,7 @@ def reason_in_vain(key: str, trainer: Trainer) -> str | None:
 
 def _is_replaced_rate(key: str, trainer: Trainer) -> bool:
     """Whether a binding gives the rate only of optimisers that also have a schedule."""
-    if not (key.endswith(".learning_rate") and strictness.is_supplied(key)):
+    if not (key.endswith(".learning_rate") and validation.is_supplied(key)):
         return False
     if type(rate := gin_tables.resolved(key)) not in (int, float):
         return False
@@ -100,7 +100,7 @@ def _is_default_rate(key: str, value: Any) -> bool:
 
 def _is_swept(key: str) -> bool:
     """A sweep checks its keys over all points, of which some may have no use for them."""
-    statement = strictness.statement_of(key)
+    statement = validation.statement_of(key)
     return statement is not None and statement.place.startswith(SWEEP)
 
 
@@ -111,14 +111,14 @@ def _may_stay(key: str, statement: Statement, overrides: dict[str, Any], trainer
         return True
     if _is_trainers(key) and key.rpartition(".")[2] in NOT_BOUND:
         return False
-    read = strictness.remembered()
+    read = validation.remembered()
     later = [x for x in read if x.origin != statement.origin and _overrules(x, statement, read)]
     if len(statement.origin) > 1 and (later or overrides):  # An included base.
         return True
     if _is_trainers(key) and not isinstance(trainer, gin_tables.owner_of(key)):
-        return _TRAINER in overrides or any(strictness.are_same(x.key, _TRAINER) for x in later)
+        return _TRAINER in overrides or any(validation.are_same(x.key, _TRAINER) for x in later)
     bound = gin_tables.bound()
-    changed = [name for name in bound for x in later if strictness.are_same(x.key, name)]
+    changed = [name for name in bound for x in later if validation.are_same(x.key, name)]
     return any(
         _may_displace(name, value, key, read)
         for name, value in ({name: bound[name] for name in changed} | overrides).items()
@@ -135,7 +135,7 @@ def _overrules(other: Statement, statement: Statement, read: list[Statement]) ->
 def _may_displace(name: str, value: Any, key: str, read: Collection[Statement]) -> bool:
     """Whether binding `name` can leave `key` unused. A mere number chooses no other part."""
     is_number = type(value) in (int, float)
-    replaces_a_name = any(x.mentions for x in read if strictness.are_same(x.key, name))
+    replaces_a_name = any(x.mentions for x in read if validation.are_same(x.key, name))
     return not is_number or replaces_a_name or name.rpartition(".")[2] == key.rpartition(".")[2]
 
 
@@ -145,7 +145,7 @@ def _is_recorded(key: str, statement: Statement, trainer: Trainer) -> bool:
         return False
     if user_modules.is_stored_config(statement.file):
         return True
-    if not {x.key for x in strictness.remembered() if x.file == statement.file} >= _OF_A_RECORD:
+    if not {x.key for x in validation.remembered() if x.file == statement.file} >= _OF_A_RECORD:
         return False
     parameter, value = gin_tables.parameter_of(key), gin_tables.bound()[key]
     if "." not in key or isinstance(trainer, gin_tables.owner_of(key) if _is_trainers(key) else ()):
@@ -161,7 +161,7 @@ def _cause(key: str, trainer: Trainer) -> str:
         return ", since no binding in use names this macro. Remove it"
     if reason := reason_in_vain(key, trainer):
         return f" {reason}. Remove it"
-    if winners := strictness.bindings_that_supplied(key):
+    if winners := validation.bindings_that_supplied(key):
         return f", since {' and '.join(sorted(winners))} is bound too. Change that, or remove this"
     if not _is_trainers(key):
         was_called = any(x.startswith(f"{owner}.") for x in gin_tables.supplied())

@@ -10,6 +10,8 @@ from typing import Any
 from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Factory, check
+from trax_rl_ext.config import gin_tables, user_modules, validation
+from trax_rl_ext.config.reading import STORED
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.envs.evaluation_tasks import made_task
 from trax_rl_ext.errors import RunFolderError, UsageError
@@ -18,8 +20,7 @@ from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.runtime import starting
 from trax_rl_ext.stored_policy import StoredPolicy
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import configs, idle_bindings, strictness, user_modules
-from trax_rl_ext.workflows.reading import STORED
+from trax_rl_ext.workflows import idle_bindings
 from trax_rl_ext.workflows.stored_configs import StoredConfig
 from trax_rl_ext.workflows.train import configuration_errors
 
@@ -42,8 +43,8 @@ def load_player(
     bindings = [f"import {foreign.package}", *bindings] if foreign else bindings
     player: TrainedPolicy | Trainer
     with StoredConfig.read(own).loaded(config_files, bindings), configuration_errors(), _quietly():
-        make_task: Any = configs.bound("train_rl.task") or RLTask
-        make: Any = configs.bound("train_rl.trainer")
+        make_task: Any = gin_tables.resolved("train_rl.task") or RLTask
+        make: Any = gin_tables.resolved("train_rl.trainer")
         if stored is not None and stored.is_whole and not stored.is_meta_trained:
             # This way needs none of the trainer's settings that were given only in Python.
             task, player = _evaluation_task(make, make_task), stored.to_policy()
@@ -57,8 +58,8 @@ def load_player(
                 source = {"seed": seed, "output_dir": output_dir, "allow_changes": True}
             player = check("train_rl.trainer", make, Factory)(make_task(), **source)
             task = player.evaluation_task
-    added = [x.key for x in strictness.remembered() if x.origin != (STORED,)]
-    idle_bindings.refuse_dropped_by_evaluation(strictness.check_scopes(added))
+    added = [x.key for x in validation.remembered() if x.origin != (STORED,)]
+    idle_bindings.refuse_dropped_by_evaluation(validation.check_scopes(added))
     return task, player
 
 
@@ -79,13 +80,13 @@ def _evaluation_task(trainer: Any, make_task: Callable[[], RLTask]) -> RLTask:
     # A subclass with its own __init__ leaves the binding to a base.
     for cls in getattr(trainer, "__mro__", ()):
         with contextlib.suppress(ValueError):  # Gin does not know every base.
-            if (source := configs.bound(f"{cls.__name__}.eval_task")) is not None:
+            if (source := gin_tables.resolved(f"{cls.__name__}.eval_task")) is not None:
                 return made_task(source)
     return make_task()
 
 
 def _refuse_given_in_python(pattern: str = "") -> None:
-    if keys := [key for key in strictness.unfilled() if re.search(pattern, key)]:
+    if keys := [key for key in validation.unfilled() if re.search(pattern, key)]:
         raise UsageError(
             f"This run was given {', '.join(keys)} in Python, which config.gin cannot hold. Bind "
             "that with --config, or make the trainer again and call its evaluate()."

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import gin
 import jax
 
+from trax_rl_ext.config import gin_tables, validation
+from trax_rl_ext.config.gin_tables import is_shipped
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import gin_tables
-from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.runtime import members
 from trax_rl_ext.runtime.plan import Plan
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import idle_bindings, strictness
+from trax_rl_ext.workflows import idle_bindings
 from trax_rl_ext.workflows.sweeps import Choice
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
 
@@ -65,12 +65,12 @@ def points(
             trainer = make_member(seed=share[0][0])
             if folder is not None:
                 trainer._subject  # noqa: B018  # What gin has supplied is known only now.
-            supplied = {key: strictness.bindings_that_supplied(key) for key in keys}
+            supplied = {key: validation.bindings_that_supplied(key) for key in keys}
             for key in keys:
                 reasons[key].append(idle_bindings.reason_in_vain(key, trainer))
                 winners[key] |= supplied[key]
             unused = (key for key in of_program if key not in supplied[key])
-            read_later = frozenset(key for key in unused if not strictness.is_read_at_once(key))
+            read_later = frozenset(key for key in unused if not validation.is_read_at_once(key))
             yield Point(trainer, plan, share, choice, bound, read_later, configure)
     _check_reach(winners)
     for key, found in reasons.items():
@@ -117,7 +117,7 @@ def _is_ours(make: Any) -> bool:
 def _check_reach(winners: dict[str, set[str]]) -> None:
     for key, found in winners.items():
         others = " and ".join(sorted(found - {key}))
-        if key not in found and strictness.is_read_at_once(key):
+        if key not in found and validation.is_read_at_once(key):
             cause = f", since {others} is bound too" if others else ""
             raise UsageError(
                 f"No run uses {key}{cause}, so all points of that sweep would be the same. Sweep "

@@ -7,15 +7,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gin import config_parser
-
+from trax_rl_ext.config import (
+    config_formats,
+    gin_tables,
+    loading,
+    reading,
+    user_modules,
+    validation,
+)
+from trax_rl_ext.config.gin_tables import is_shipped
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import gin_tables, members, watching
+from trax_rl_ext.records import members, watching
 from trax_rl_ext.records.config_notes import Notes, read_notes
-from trax_rl_ext.records.config_text import is_shipped
 from trax_rl_ext.records.fingerprints import fingerprint
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import configs, dialects, reading, strictness, user_modules
 from trax_rl_ext.workflows.train import train_rl
 
 # An id may name these, which are this package's dependencies and extras.
@@ -36,7 +41,7 @@ class StoredConfig(NamedTuple):
         """Parses it, and binds and imports nothing. A missing file counts as an empty one."""
         if not path.is_file():
             return cls(path, [], read_notes(""))
-        with configs.blamed_on(str(path)), reading.Reader([Path()]).opened(str(path)) as file:
+        with loading.blamed_on(str(path)), reading.Reader([Path()]).opened(str(path)) as file:
             text = file.getvalue()
             return cls(path, list(reading.parse(file)), read_notes(text))
 
@@ -47,12 +52,12 @@ class StoredConfig(NamedTuple):
         envs = [x.value for x in self.statements if _is_binding(x) and x.arg_name == "env"]
         of_ids = user_modules.modules_of_ids(values)
         names = {
-            *(x.module for x in self.statements if isinstance(x, config_parser.ImportStatement)),
+            *(x.module for x in self.statements if isinstance(x, reading.Import)),
             *self.notes.modules,
             *user_modules.modules_of_ids(envs),
             *filter(user_modules.can_be_imported, of_ids),
         }
-        ours = (*dialects.DIALECTS, "trax_rl_ext", "__gin__")
+        ours = (*config_formats.FORMATS, "trax_rl_ext", "__gin__")
         return sorted(x for x in names if _is_foreign(x) and x.partition(".")[0] not in ours)
 
     def advice(self) -> str:
@@ -68,7 +73,7 @@ class StoredConfig(NamedTuple):
     def loaded(self, config_files: Sequence[str | Path], bindings: Sequence[str]) -> Iterator[None]:
         """Replaces gin's configuration by this, and then these. A failure names what to import."""
         try:
-            configs.load_over_run(self.path, self._harmless_text(), config_files, bindings)
+            loading.load_over_run(self.path, self._harmless_text(), config_files, bindings)
             self._refuse_unnamed_code()
             yield
             self._check_environments()
@@ -84,17 +89,17 @@ class StoredConfig(NamedTuple):
             raise
 
     def _harmless_text(self) -> str:
-        """Returns the bindings, each on the line it was on, and no import but a dialect's."""
+        """Returns the bindings, each on the line it was on, and no import but that of a format."""
         lines: dict[int, str] = {}
         for statement in self.statements:
             number = statement.location.line_num
-            if isinstance(statement, config_parser.IncludeStatement):
+            if isinstance(statement, reading.Include):
                 raise UsageError(
                     f"In {self.path}, line {number}: a run's config includes no file. Remove that "
                     "line, and give the file with --config_file if you trust it."
                 )
-            if isinstance(statement, config_parser.ImportStatement):
-                if (package := statement.module.partition(".")[0]) in dialects.DIALECTS:
+            if isinstance(statement, reading.Import):
+                if (package := statement.module.partition(".")[0]) in config_formats.FORMATS:
                     lines[number] = f"import {package}"
             elif _is_binding(statement):
                 key = reading.key_of(statement)
@@ -113,7 +118,7 @@ class StoredConfig(NamedTuple):
             # As an environment, a trainer could be given a dataset, and `train_rl` a folder.
             for name in gin_tables.names_in(value, "@"):
                 if _trains(name) and not _chooses_only_the_trainer(key):
-                    raise strictness.mistake(key, f"{key} must not be @{name}. Remove that line.")
+                    raise validation.mistake(key, f"{key} must not be @{name}. Remove that line.")
 
     def _check_environments(self) -> None:
         """A module that was not imported may have registered a well-known id anew."""
@@ -125,7 +130,7 @@ class StoredConfig(NamedTuple):
 
     def _binds(self, key: str) -> bool:
         """Whether the value in force is this file's."""
-        statement = strictness.statement_of(key)
+        statement = validation.statement_of(key)
         return statement is None or statement.origin == (reading.STORED,)
 
 
@@ -140,7 +145,7 @@ def _chooses_only_the_trainer(key: str) -> bool:
 
 
 def _is_binding(statement: Any) -> bool:
-    return isinstance(statement, config_parser.BindingStatement)
+    return isinstance(statement, reading.Binding)
 
 
 def _is_foreign(module: str) -> bool:

@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trax_rl_ext.config.loading import blamed_on
+from trax_rl_ext.config.numerals import refuse_ambiguous
+from trax_rl_ext.config.reading import parse_binding
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.workflows.configs import blamed_on
-from trax_rl_ext.workflows.numerals import refuse_ambiguous
-from trax_rl_ext.workflows.reading import parse_binding
 
 MOST_RUNS = 10_000
 _LONGEST_NAME = 120

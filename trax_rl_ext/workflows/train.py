@@ -8,11 +8,12 @@ from pathlib import Path
 import gin
 
 from trax_rl_ext.checks import Factory, check
+from trax_rl_ext.config import validation
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.runtime.plan import Callback, Plan
 from trax_rl_ext.trainers import Trainer
-from trax_rl_ext.workflows import idle_bindings, strictness
+from trax_rl_ext.workflows import idle_bindings
 
 
 @gin.configurable(denylist=["output_dir", "seed", "allow_changes", "dry_run"])
@@ -45,7 +46,7 @@ def train_rl(
     intervals = report_every, eval_every, checkpoint_every_seconds
     plan = Plan(n_epochs, n_interactions, *intervals, callback)
     make = check("train_rl.trainer", trainer, Factory)
-    strictness.check_macros()
+    validation.check_macros()
     try:
         made_task = (task or RLTask)()  # type: ignore[call-arg]  # Gin supplies the environment.
         # A subclass with an __init__ of its own need not know these arguments.
@@ -53,9 +54,9 @@ def train_rl(
         given = {name: value for name, value in options.items() if value}
         made = make(made_task, output_dir=output_dir, seed=seed, **given)
     except (TypeError, RunFolderError):
-        strictness.check_scopes()  # A misspelt one would explain a missing or changed value.
+        validation.check_scopes()  # A misspelt one would explain a missing or changed value.
         raise
-    idle_bindings.refuse_dropped(strictness.check_scopes(), made, callback)
+    idle_bindings.refuse_dropped(validation.check_scopes(), made, callback)
     if not dry_run:
         with contextlib.closing(made):
             # Nor need its own run_until know this one.
@@ -72,7 +73,7 @@ def check_config() -> str:
 @contextlib.contextmanager
 def configuration_errors() -> Iterator[None]:
     """Rewords Python's errors for a call that gin could not complete."""
-    strictness.check_macros()  # Gin fills in those of `train_rl` before that can check them.
+    validation.check_macros()  # Gin fills in those of `train_rl` before that can check them.
     try:
         yield
     except TypeError as error:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from trax_rl_ext.records import bytecode, fingerprints, gin_tables
+from trax_rl_ext.config import gin_tables
+from trax_rl_ext.records import bytecode, fingerprints
 from trax_rl_ext.records.own_code import is_own
 
 

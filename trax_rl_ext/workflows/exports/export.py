@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from trax_rl_ext.checks import check
+from trax_rl_ext.config import user_modules
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records.folder import RunFolder
-from trax_rl_ext.workflows import user_modules
 from trax_rl_ext.workflows.exports import destination, onnx_file, saved_model
 from trax_rl_ext.workflows.exports.interface import Port
 from trax_rl_ext.workflows.exports.program import Program, trace_policy
-from trax_rl_ext.workflows.exports.rehearsal import Runner, find_difference
+from trax_rl_ext.workflows.exports.verification import Runner, find_difference
 from trax_rl_ext.workflows.loading import load_policy
 from trax_rl_ext.workflows.players import load_player
 from trax_rl_ext.workflows.stored_configs import StoredConfig

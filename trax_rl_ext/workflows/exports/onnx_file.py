@@ -12,7 +12,7 @@ from trax_rl_ext.workflows.exports.interface import PRODUCER, Port
 from trax_rl_ext.workflows.exports.onnx_graph import Node
 from trax_rl_ext.workflows.exports.onnx_translation import translate
 from trax_rl_ext.workflows.exports.program import Program
-from trax_rl_ext.workflows.exports.rehearsal import Runner
+from trax_rl_ext.workflows.exports.verification import Runner
 
 RUNTIME = "onnxruntime"
 

@@ -15,7 +15,7 @@ from jax.extend import core
 from trax_rl_ext.errors import UsageError, import_extra
 from trax_rl_ext.workflows.exports.interface import PRODUCER
 from trax_rl_ext.workflows.exports.program import Program
-from trax_rl_ext.workflows.exports.rehearsal import Runner
+from trax_rl_ext.workflows.exports.verification import Runner
 
 RUNTIME = "tensorflow"
 

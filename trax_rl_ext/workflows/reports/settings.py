@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import gin
-from gin import config_parser
 
+from trax_rl_ext.config import reading
 from trax_rl_ext.records.config_notes import Version, read_notes
 from trax_rl_ext.runtime.plan import Plan
-from trax_rl_ext.workflows import reading
 
 _PLAN = frozenset(f"train_rl.{field.name}" for field in dataclasses.fields(Plan))
 _ONLY_MEASURING = (".extra_metrics", ".n_eval_episodes")
@@ -52,10 +51,9 @@ def read_config(text: str) -> Config:
     lines, values = text.split("\n"), {}
     try:
         for found in reading.parse(text):
-            if isinstance(found, config_parser.BindingStatement):
+            if isinstance(found, reading.Binding):
                 label = _GIVEN_IN_PYTHON.search(lines[found.location.line_num - 1])
-                key = f"{found.scope}/{found.selector}.{found.arg_name}".strip("/.")
-                values[key] = _Label(label[1].strip()) if label else found.value
+                values[reading.key_of(found)] = _Label(label[1].strip()) if label else found.value
         values = {key: _filled_in(value, values) for key, value in values.items() if "." in key}
     except (SyntaxError, TypeError, RecursionError, tokenize.TokenError) as error:
         raise ValueError(str(error).partition("\n")[0]) from error

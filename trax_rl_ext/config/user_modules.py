@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from trax_rl_ext.config import gin_tables
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import gin_tables
 
 _OF_A_RUN = ("checkpoints", "best_policy", "summary.json", "metrics.jsonl")
 

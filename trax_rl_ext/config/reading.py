@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gin
 import jax
 from gin import config_parser
 
+from trax_rl_ext.config import gin_tables
 from trax_rl_ext.errors import UsageError
+
+Binding = config_parser.BindingStatement
+Import = config_parser.ImportStatement
+Include = config_parser.IncludeStatement
 
 MOST_CHARACTERS = 1_000_000
 MOST_FILES = 200
@@ -68,7 +72,7 @@ def statements_in(
     """Returns those of one text, without any that it includes. It binds and imports nothing."""
     statements = []
     for found in parse(text):
-        if isinstance(found, config_parser.BindingStatement):
+        if isinstance(found, Binding):
             values = jax.tree.leaves(found.value, is_leaf=lambda x: isinstance(x, Mention))
             statements.append(
                 Statement(
@@ -84,12 +88,12 @@ def statements_in(
 def parse_binding(text: str) -> tuple[str, Any]:
     """Returns the key and the value of one binding. The value's `repr` is in gin's language."""
     found = list(parse(text))
-    if len(found) != 1 or not isinstance(found[0], config_parser.BindingStatement):
+    if len(found) != 1 or not isinstance(found[0], Binding):
         raise SyntaxError("it must be one binding.")
     return key_of(found[0]), found[0].value
 
 
-def key_of(binding: config_parser.BindingStatement) -> str:
+def key_of(binding: Any) -> str:
     """Returns all that stands before the equals sign."""
     name = ".".join(filter(None, [binding.selector, binding.arg_name]))
     return "/".join(filter(None, [binding.scope, name]))
@@ -114,9 +118,9 @@ class Reader:
     def _imports_in(self, text: io.StringIO) -> set[str]:
         modules = set()
         for found in parse(text):
-            if isinstance(found, config_parser.ImportStatement):
+            if isinstance(found, Import):
                 modules.add(found.module)
-            elif isinstance(found, config_parser.IncludeStatement):
+            elif isinstance(found, Include):
                 # Gin's own reading reports a missing file or a cycle, and knows the line.
                 path = self._find(found.filename)
                 if path and not self._is_open(path):
@@ -127,12 +131,11 @@ class Reader:
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Lets gin read through this, before its own readers."""
-        readers = gin.config._FILE_READERS  # Gin can add one only at the end, and not remove it.
-        readers.insert(0, own := (self.opened, self._find))
+        remove = gin_tables.add_first_reader(self.opened, self._find)
         try:
             yield
         finally:
-            readers.remove(own)
+            remove()
 
     def _is_open(self, path: Path) -> bool:
         return any(path.samefile(other) for other in self._open_files)

@@ -1,17 +1,24 @@
-"""Reads gin's tables directly, which is a hundred times quicker than parsing `gin.config_str`."""
+"""The one module that touches gin's private globals.
+
+Gin's public functions can neither take a binding back nor forget a call, and reading its tables
+directly is a hundred times quicker than parsing `gin.config_str`.
+"""
 
 import contextlib
 import copy
 import inspect
 import math
 import pprint
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gin
+from gin.selector_map import SelectorMap
 
 Reference = gin.config.ConfigurableReference
-_MACRO, _CONSTANT = "gin.macro", "gin.constant"
+_MACRO, CONSTANT = "gin.macro", "gin.constant"
+Table = dict[tuple[str, str], dict[str, Any]]
+"""By scope and selector, the value of each parameter."""
 _LINE, _INDENT = 100, "    "
 
 
@@ -21,8 +28,21 @@ def bound() -> dict[str, Any]:
 
 
 def resolved(key: str) -> Any:
-    """Returns what gin would pass for a key of `bound`, or None."""
-    return copy.deepcopy(bound().get(key))  # That is how gin resolves a reference.
+    """Returns the value that gin would pass for a parameter, or None."""
+    owner, _, parameter = key.rpartition(".")
+    raw = gin.get_bindings(owner, resolve_references=False).get(parameter)
+    return copy.deepcopy(raw)  # That is how gin resolves a reference.
+
+
+def snapshot() -> Table:
+    """Returns the bindings, as `restore` takes them."""
+    return _copied(gin.config._CONFIG)
+
+
+def restore(table: Table) -> None:
+    """Replaces all bindings."""
+    gin.config._CONFIG.clear()
+    gin.config._CONFIG.update(_copied(table))
 
 
 def supplied() -> dict[str, Any]:
@@ -39,7 +59,7 @@ def forget_supplied() -> None:
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """Leaves the calls inside it out of `supplied`."""
-    before = {key: dict(values) for key, values in gin.config._OPERATIVE_CONFIG.items()}
+    before = _copied(gin.config._OPERATIVE_CONFIG)
     try:
         yield
     finally:
@@ -57,9 +77,54 @@ def imports() -> list[str]:
     return [x.format() for x in gin.config.ImportManager(gin.config._IMPORTS).sorted_imports]
 
 
+def imported_modules() -> list[str]:
+    """Returns the modules that those name."""
+    return [statement.module for statement in gin.config._IMPORTS]
+
+
+def add_first_reader(
+    open_file: Callable[[str], Any], has_file: Callable[[str], Any]
+) -> Callable[[], None]:
+    """Returns the function that removes it. Gin itself can only add one at the end."""
+    gin.config._FILE_READERS.insert(0, reader := (open_file, has_file))
+    return lambda: gin.config._FILE_READERS.remove(reader)
+
+
+def registry() -> SelectorMap:
+    """Returns gin's entry for each configurable, by its selector."""
+    return gin.config._REGISTRY
+
+
+def constants() -> SelectorMap:
+    """Returns the value of each constant, by its name."""
+    return gin.config._CONSTANTS
+
+
+def selectors(name: str) -> list[str]:
+    """Returns the whole names of the configurables that a name can stand for."""
+    return list(registry().matching_selectors(name))
+
+
+def shortest(selector: str) -> str:
+    """Returns the name by which gin prints a configurable."""
+    name: str = registry().minimal_selector(selector)
+    needs_class = registry()[selector].is_method and "." not in name
+    return ".".join(selector.split(".")[-2:]) if needs_class else name
+
+
+def is_ours(name: Any) -> bool:
+    """Whether a selector, or a module's name, lies within this package."""
+    return str(name).startswith("trax_rl_ext.")
+
+
+def is_shipped(key: str) -> bool:
+    """Whether a binding is for a configurable of this package."""
+    return is_ours(getattr(owner_of(key), "__module__", None))
+
+
 def configurable(name: str) -> Any:
     """Returns the function or class that a scoped name stands for, or None."""
-    matches = gin.config._REGISTRY.get_all_matches(name.rpartition("/")[2])
+    matches = registry().get_all_matches(name.rpartition("/")[2])
     return matches[0].wrapper if len(matches) == 1 else None
 
 
@@ -76,7 +141,7 @@ def parameter_of(key: str) -> inspect.Parameter | None:
 
 def constant(name: str) -> list[Any]:
     """Returns the values of the constants that a macro's name can stand for."""
-    return list(gin.config._CONSTANTS.get_all_matches(name))
+    return list(constants().get_all_matches(name))
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -132,19 +197,16 @@ def _text(key: str, value: Any) -> str:
     return "\n".join(["\\", *(_INDENT + line for line in lines)])
 
 
-def _by_key(table: Mapping[tuple[str, str], Mapping[str, Any]]) -> dict[str, Any]:
+def _by_key(table: Table) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for (scope, selector), arguments in table.items():
         if selector == _MACRO:
             values.update((scope, value) for value in arguments.values())
-        elif selector != _CONSTANT:
-            owner = f"{scope}/{_shortest(selector)}".removeprefix("/")
+        elif selector != CONSTANT:
+            owner = f"{scope}/{shortest(selector)}".removeprefix("/")
             values |= {f"{owner}.{name}": value for name, value in arguments.items()}
     return values
 
 
-def _shortest(selector: str) -> str:
-    registry = gin.config._REGISTRY
-    name: str = registry.minimal_selector(selector)
-    needs_class = registry[selector].is_method and "." not in name
-    return ".".join(selector.split(".")[-2:]) if needs_class else name
+def _copied(table: Table) -> Table:
+    return {key: dict(values) for key, values in table.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Protocol
 
-import gin
+from trax_rl_ext.config import gin_tables
 
 
 class Translator(Protocol):
@@ -16,16 +16,16 @@ class Translator(Protocol):
         """Completes and checks the configuration, once gin has all of it."""
 
 
-DIALECTS: dict[str, Callable[[], Translator]] = {}
+FORMATS: dict[str, Callable[[], Translator]] = {}
 """By the package that such a file imports."""
 
 
-def dialect_of(modules: Collection[str]) -> Callable[[], Translator] | None:
-    """Returns that of a configuration with these imports, unless it is this package's own."""
+def format_of(modules: Collection[str]) -> Callable[[], Translator] | None:
+    """Returns the translator for files with these imports, or None for this package's own."""
     packages = {module.partition(".")[0] for module in modules}
-    return next((DIALECTS[name] for name in DIALECTS if name in packages), None)
+    return next((FORMATS[name] for name in FORMATS if name in packages), None)
 
 
-def dialect_in_force() -> Callable[[], Translator] | None:
-    """Returns that of the configuration which gin holds."""
-    return dialect_of([statement.module for statement in gin.config._IMPORTS])
+def foreign_format() -> Callable[[], Translator] | None:
+    """Returns the translator of the configuration that gin holds, if it needed one."""
+    return format_of(gin_tables.imported_modules())

@@ -8,11 +8,8 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from gin import config_parser
-
+from trax_rl_ext.config import gin_tables, reading
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import gin_tables
-from trax_rl_ext.workflows import reading
 
 _STRINGS_AND_COMMENTS = re.compile(r"'[^']*'|\"[^\"]*\"|#.*")
 _GROUPED = re.compile(r"(?<![\w.])[1-9]\d{0,2}([,. \u00a0\u202f])\d{3}(?:\1\d{3})*(?![\w.])")
@@ -52,7 +49,7 @@ def refuse_ambiguous(text: str, source: str) -> None:
     """
     if not _GROUPED.search(text):
         return
-    bindings = [x for x in reading.parse(text) if isinstance(x, config_parser.BindingStatement)]
+    bindings = [x for x in reading.parse(text) if isinstance(x, reading.Binding)]
     for number, line in _grouped_numbers(text):
         earlier = [x for x in bindings if x.location.line_num <= line]
         place, key = source.replace("{line}", str(line)), reading.key_of(earlier[-1])

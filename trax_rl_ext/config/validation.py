@@ -4,11 +4,11 @@ import graphlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from trax_rl_ext.config import gin_tables
+from trax_rl_ext.config.config_formats import foreign_format
+from trax_rl_ext.config.gin_tables import is_shipped
+from trax_rl_ext.config.reading import Statement
 from trax_rl_ext.errors import UsageError, suggestion
-from trax_rl_ext.records import gin_tables
-from trax_rl_ext.records.config_text import is_shipped
-from trax_rl_ext.workflows.dialects import dialect_in_force
-from trax_rl_ext.workflows.reading import Statement
 
 _read: list[Statement] = []
 _values_as_read: dict[str, Any] = {}
@@ -56,7 +56,7 @@ def check_macros() -> None:
             if not gin_tables.constant(name):
                 advice = suggestion(name, macros) or f" Bind it: {name} = ..."
                 raise mistake(key, f"The macro %{name} has no value.{advice}")
-    for name in () if dialect_in_force() else sorted(macros.keys() - named):
+    for name in () if foreign_format() else sorted(macros.keys() - named):
         if not gin_tables.is_literal(bound[name]):
             continue
         parameters = [key for key in bound if key.endswith(f".{name}")]
@@ -90,7 +90,7 @@ def check_scopes(keys: Iterable[str] | None = None) -> list[str]:
         chosen = list(map(_short, keys))
         idle = [key for key in idle if _short(key) in chosen]
     scoped = [key for key in idle if "." in key and "/" in key]
-    if not scoped or dialect_in_force():
+    if not scoped or foreign_format():
         return idle
     mentions = _mentions("@", bound)
     entered = {x for name in (*_named("@", mentions), *supplied) for x in name.split("/")[:-1]}

@@ -1,20 +1,17 @@
 """Finds and reads gin files."""
 
 import contextlib
-import copy
 import inspect
 import re
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import gin
 
+from trax_rl_ext.config import config_formats, gin_tables, numerals, user_modules, validation
+from trax_rl_ext.config.reading import SHIPPED, STORED, SWEEP, Reader, statements_in
 from trax_rl_ext.errors import UsageError, suggestion
-from trax_rl_ext.records import gin_tables
-from trax_rl_ext.workflows import dialects, numerals, strictness, user_modules
-from trax_rl_ext.workflows.reading import SHIPPED, STORED, SWEEP, Reader, statements_in
 
 
 def shipped_configs() -> dict[str, str]:
@@ -51,17 +48,17 @@ def _load(
 ) -> None:
     paths = [_find(name) for name in config_files]
     gin.clear_config()
-    strictness.remember([])
+    validation.remember([])
     reader = Reader([Path(), *(path.parent for path in paths), SHIPPED])
     flags = [(binding, f"--config={binding!r}") for binding in bindings]
     modules: set[str] = set()
     for text, source in [*((f"include {str(path)!r}", str(path)) for path in paths), *flags]:
         with blamed_on(source):
             modules |= reader.imports_in(text)
-    if dialect := dialects.dialect_of(modules | (reader.imports_in(run[1]) if run else set())):
-        translator = dialect()
+    foreign = config_formats.format_of(modules | (reader.imports_in(run[1]) if run else set()))
+    if translator := foreign and foreign():
         reader.translate = translator.translate
-    _open_folders(modules - set(dialects.DIALECTS), paths, run)
+    _open_folders(modules - set(config_formats.FORMATS), paths, run)
     if run:
         with blamed_on(str(run[0])):
             text = reader.translate(run[1], source := f"{run[0]}, line {{line}}")
@@ -80,9 +77,9 @@ def _load(
         _open_folders(modules | of_ids, paths, run)
     for text, source in [*reader.texts, *flags]:
         numerals.refuse_ambiguous(text, source)
-    if dialect:
+    if translator:
         translator.finish()
-    strictness.remember(reader.statements)
+    validation.remember(reader.statements)
 
 
 def _open_folders(modules: set[str], paths: list[Path], run: tuple[Path, str] | None) -> None:
@@ -94,41 +91,31 @@ def _open_folders(modules: set[str], paths: list[Path], run: tuple[Path, str] | 
 
 def translated(binding: str) -> str:
     """Returns a binding in this package's names, if the configuration was written in others."""
-    if (dialect := dialects.dialect_in_force()) is None:
+    if (foreign := config_formats.foreign_format()) is None:
         return binding
     with blamed_on(source := repr(binding)):
-        return dialect().translate(binding, source) or binding
-
-
-def bound(key: str) -> Any:
-    """Returns the value that gin has for a key, or None."""
-    owner, _, parameter = key.rpartition(".")
-    raw = gin.get_bindings(owner, resolve_references=False).get(parameter)
-    return copy.deepcopy(raw)  # That is how gin resolves a reference.
+        return foreign().translate(binding, source) or binding
 
 
 @contextlib.contextmanager
 def variations() -> Iterator[Callable[[Sequence[str]], None]]:
     """Yields the function that lays a sweep's bindings over the configuration, until the end."""
-    # Gin can neither take a binding back nor forget that it has supplied a value.
-    bound, supplied = gin.config._CONFIG, gin.config._OPERATIVE_CONFIG
-    original = {key: dict(values) for key, values in bound.items()}
-    in_python, in_force = strictness.bound_in_python(), list[str]()
-    read = [x for x in strictness.remembered() if x.key not in in_python]
+    original = gin_tables.snapshot()
+    in_python, in_force = validation.bound_in_python(), list[str]()
+    read = [x for x in validation.remembered() if x.key not in in_python]
 
     def vary(bindings: Sequence[str]) -> None:
         if bindings == in_force:
             return
         in_force[:] = bindings
-        bound.clear()
-        supplied.clear()
-        bound.update({key: dict(values) for key, values in original.items()})
+        gin_tables.restore(original)
+        gin_tables.forget_supplied()
         statements = list(read)
         for binding in bindings:
             with blamed_on(source := f"{SWEEP}, at {binding!r}"):
                 gin.parse_config(binding)
             statements += statements_in(binding, source, [SWEEP])
-        strictness.remember(statements)
+        validation.remember(statements)
 
     try:
         yield vary
@@ -176,7 +163,7 @@ def _nearest_name(message: str) -> str:
     if found := re.search(
         r"No configurable matching (?:reference )?'@?(?:[\w./]*[./])?(\w+)", message
     ):
-        known = {selector.rpartition(".")[2] for selector, _ in gin.config._REGISTRY.items()}
+        known = {selector.rpartition(".")[2] for selector, _ in gin_tables.registry().items()}
         return suggestion(found[1], known).replace(" ", "\n", 1)
     if found := re.search(
         r"Ambiguous selector '\w+', matches \['(?:[\w.]*\.)?(\w+\.\w+)'", message
