@@ -166,6 +166,20 @@ def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path)
         assert latest(trainer, "metrics/bootstrap_mean") < 1.1
 
 
+def test_a_q_critic_values_no_forbidden_action():
+    trainer, rooms = make_small(DQN, samples.doors_task("info")), [0]
+    each = [trainer.values(rooms, action_mask=flags)[0] for flags in np.eye(4, dtype=bool)]
+    assert len(set(each)) == 4
+    worst = np.arange(4) != np.argmax(each)
+    assert trainer.values(rooms, action_mask=worst) == [sorted(each)[-2]]
+    for call in (trainer.values, trainer.memory_probe):
+        with pytest.raises(UsageError, match="may be a forbidden one"):
+            call(rooms)
+    assert make_small(PPOTrainer, samples.doors_task("info")).values(rooms).shape == (1,)
+    with pytest.raises(UsageError, match="no mask beside its observations"):
+        make_small(DQN).values([[0] * 4], action_mask=[1, 1])
+
+
 @pytest.mark.parametrize("cls", [catalog.VPG, DQN])
 def test_a_mask_has_flags_for_each_part_of_an_action_in_turn(cls):
     actions = Dict(a=MultiDiscrete([2, 3], start=[1, 1]), b=MultiBinary(1))

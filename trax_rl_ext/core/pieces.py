@@ -85,14 +85,24 @@ def over_steps(
 
 
 def runner(
-    variables: tl.Variables, observations: Tree, steps: tl.Steps, n_copies: int = 1
+    variables: tl.Variables,
+    observations: Tree,
+    steps: tl.Steps,
+    n_copies: int = 1,
+    exposes: bool = False,
 ) -> Callable[..., Result]:
-    """Returns the function from (a network, more inputs) to its outputs by `over_steps`."""
+    """Returns the function from (a network, more inputs) to its outputs by `over_steps`.
+
+    What the layers expose is left out unless it `exposes`, since that can be far larger.
+    """
+
+    def pick(result: Result) -> Tree:
+        return result.outputs, result.exposed if exposes else {}
 
     def run(network: tl.Network, *more: Array) -> Result:
         inputs = from_stack((observations, *more))
-        outputs, _ = over_steps(network, variables, inputs, steps, n_copies=n_copies)
-        return Result(outputs, variables, {})
+        picked, _ = over_steps(network, variables, inputs, steps, pick=pick, n_copies=n_copies)
+        return Result(picked[0], variables, picked[1])
 
     return run
 

@@ -31,7 +31,7 @@ class Valuation:
     @functools.partial(jax.jit, static_argnums=0)
     def values(self, variables: tl.Variables, observations: Tree) -> Array:
         """Returns the value of each step at its greedy action."""
-        run = pieces.runner(variables, observations, _episodes(observations))
+        run = pieces.runner(variables, observations, _episodes(observations), exposes=True)
         return self.read(run, self._greedy_actions(run))
 
     @functools.partial(jax.jit, static_argnums=0)
