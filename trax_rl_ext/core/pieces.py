@@ -73,7 +73,9 @@ def over_steps(
             piece, (mask, starts) = shapes.index((inputs, steps), place)
             mask &= (place[0] < n_rows) & (place[1] < n_steps)
             new, state, memory = apply(state, memory, piece, tl.Steps(mask, starts))
-            picked = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), picked, new)
+            picked = jax.tree.map(
+                lambda x, y: x.at[place].set(y, mode="drop", unique_indices=True), picked, new
+            )
             return start + length, memory, picked, state
 
         first = (jnp.int32(0), shapes.index(dict(variables.memory), rows), *carry)
