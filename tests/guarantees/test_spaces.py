@@ -168,9 +168,9 @@ def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path)
 
 def test_a_q_critic_values_no_forbidden_action():
     trainer, rooms = make_small(DQN, samples.doors_task("info")), [0]
-    each = [trainer.values(rooms, action_mask=flags)[0] for flags in np.eye(4, dtype=bool)]
-    assert len(set(each)) == 4
-    worst = np.arange(4) != np.argmax(each)
+    each = [trainer.values(rooms, action_mask=flags)[0] for flags in np.eye(3, dtype=bool)]
+    assert len(set(each)) == 3
+    worst = np.arange(3) != np.argmax(each)
     assert trainer.values(rooms, action_mask=worst) == [sorted(each)[-2]]
     for call in (trainer.values, trainer.memory_probe):
         with pytest.raises(UsageError, match="may be a forbidden one"):
