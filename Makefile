@@ -1,26 +1,35 @@
 # Every target installs what it needs into .venv. Only Python 3.11 or later is required.
 
 PYTHON ?= python3
+VENV ?= .venv
 CONFIG ?= ppo_cartpole
 OUTPUT_DIR ?= runs/$(CONFIG)
-BIN := .venv/bin
+BIN := $(VENV)/bin
+# Or each process that a test starts would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
 # The accelerator's targets take any environment that has JAX for it, as in DEVICE_PYTHON=python3.
 DEVICE_PYTHON ?= $(BIN)/python
-DEVICE_INSTALL := $(if $(filter $(BIN)/python,$(DEVICE_PYTHON)),.venv/installed-dev)
+DEVICE_INSTALL := $(if $(filter $(BIN)/python,$(DEVICE_PYTHON)),$(VENV)/installed-dev)
 
-.PHONY: train test test-integration test-slow test-accelerator bench-accelerator lint
+.PHONY: train install-dev test test-integration test-both test-slow test-accelerator bench-accelerator lint
 
-train: .venv/installed
+train: $(VENV)/installed
 	$(BIN)/trax-rl train --config_file="$(CONFIG)" --output_dir="$(OUTPUT_DIR)"
 
-test: .venv/installed-dev
+install-dev: $(VENV)/installed-dev
+
+test: $(VENV)/installed-dev
 	$(BIN)/pytest $(IN_PARALLEL)
 
-test-integration: .venv/installed-dev
+test-integration: $(VENV)/installed-dev
 	$(BIN)/pytest $(IN_PARALLEL) -m 'integration and not slow'
 
-test-slow: .venv/installed-dev
+# As one run, in which the two share their compiled programs.
+test-both: $(VENV)/installed-dev
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not (slow or accelerator or trax)'
+
+test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -m slow
 
 test-accelerator: $(DEVICE_INSTALL)
@@ -30,20 +39,22 @@ test-accelerator: $(DEVICE_INSTALL)
 bench-accelerator: $(DEVICE_INSTALL)
 	$(DEVICE_PYTHON) -m benchmarks.speed --suite=gpu --n_rounds=1 $(BENCH_FLAGS)
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: setup.py | $(BIN)/pip
+$(VENV)/installed: setup.py | $(BIN)/pip
 	$(BIN)/pip install --editable .
 	touch $@
 
-.venv/installed-dev: setup.py | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev]'
-	$(BIN)/pip install --no-deps gymnax  # It would hold Gymnasium back. The extra has what it needs.
-	touch $@ .venv/installed
+# Gymnax would hold JAX and Gymnasium back, so the extra has what it needs. Python compiles the
+# modules that are imported, which are few of them.
+$(VENV)/installed-dev: setup.py | $(BIN)/pip
+	$(BIN)/pip install --no-compile --editable '.[dev]' $(ALSO_INSTALL)
+	$(BIN)/pip install --no-compile --no-deps gymnax
+	touch $@ $(VENV)/installed
