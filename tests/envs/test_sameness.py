@@ -239,7 +239,9 @@ def test_a_pool_of_envpool_gives_what_its_own_step_does(env_id):
     for _ in range(3):
         step = pool.step(np.array([0, 2]), actions)
         observation, reward, _, _, info = env.step(actions[1])
-        expected = spaces.stack_observations(task.observed_space, [observation])
+        expected = spaces.stack_observations(
+            task.observed_space, [observation], info.get("action_mask")
+        )
         np.testing.assert_equal([x[1:] for x in step.columns], jax.tree.leaves(expected))
         logged = np.float32([reward, *(info.get(key, np.nan) for key in task.info_keys)])
         np.testing.assert_array_equal([step.rewards[1], *step.infos[1]], logged)

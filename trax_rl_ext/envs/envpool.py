@@ -14,7 +14,7 @@ import numpy as np
 from trax_rl_ext.errors import UsageError, import_extra, suggestion
 from trax_rl_ext.spaces import MASK
 
-ENVPOOLS_MASK = "legal_action_mask"
+_OWN_MASK = "legal_action_mask"
 _NO_LIMIT = 2**31 - 1
 # In these families the limit does nothing but end an episode. In MiniGrid it also scales the
 # reward, and in others an episode ends by a clock of its own.
@@ -66,6 +66,9 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
         observed = [key for key in self.state_keys if key.partition(":")[0] == "obs"]
         self.observation_keys = sorted(observed, key=lambda key: key.split("."))
         """Those of each leaf of the observation space."""
+        masks = (f"info:{name}" for name in (_OWN_MASK, MASK))
+        self.mask_keys = [key for key in masks if key in self.state_keys][:1]
+        """That of the action mask, if there is one."""
         self.action_dtype = self._one._spec._action_spec[-1][0]
         self.spec: Any = types.SimpleNamespace(id=env_id)
 
@@ -104,7 +107,7 @@ class EnvPoolEnv(gymnasium.Env[Any, Any]):
 
 
 def _with_mask(info: dict[str, Any]) -> dict[str, Any]:
-    return info | {MASK: info[ENVPOOLS_MASK]} if ENVPOOLS_MASK in info else info
+    return info | {MASK: info[_OWN_MASK]} if _OWN_MASK in info else info
 
 
 def _threading(n_envs: int) -> dict[str, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from trax_rl_ext import spaces
 from trax_rl_ext.envs import making, normalizers, readings
 from trax_rl_ext.envs.action_masks import read_mask
-from trax_rl_ext.envs.envpool import ENVPOOLS_MASK, EnvPoolEnv
+from trax_rl_ext.envs.envpool import EnvPoolEnv
 from trax_rl_ext.envs.own_rewards import meter_of
 from trax_rl_ext.envs.task import RLTask
 from trax_rl_ext.errors import UsageError
@@ -156,7 +156,7 @@ class Threads:
         self._entries = _entries(task)
         space = task.observed_space
         has_mask = isinstance(space, spaces.Masked) and space.is_apart
-        self._column_keys = [f"info:{ENVPOOLS_MASK}"] * has_mask + recipe.observation_keys
+        self._column_keys = recipe.mask_keys * has_mask + recipe.observation_keys
         self._copies: Any = None
 
     def __len__(self) -> int:
