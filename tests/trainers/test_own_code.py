@@ -133,14 +133,21 @@ def test_weights_inside_a_function_are_refused_unless_that_is_meant():
     refuse_hidden_weights([tl.Fn("Plain", lambda x: relu(x))])
 
 
-def test_a_module_of_flax_inside_a_function_is_refused():
-    from flax import linen, nnx
+def test_a_module_of_nnx_inside_a_function_is_refused():
+    # NNX reaches into JAX, so it cannot be imported until Flax has caught up with a release.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    linear = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    with pytest.raises(UsageError, match=r"a subclass of tl\.Layer"):
+        refuse_hidden_weights([tl.Fn("Hiding", lambda x: linear(x))])
 
-    linear, dense = nnx.Linear(2, 2, rngs=nnx.Rngs(0)), linen.Dense(2)
+
+def test_a_module_of_flax_inside_a_function_is_refused():
+    from flax import linen
+
+    dense = linen.Dense(2)
     weights = {"kernel": jnp.ones((2, 2)), "bias": jnp.ones(2)}
     variables = {"params": weights}
     for function in (
-        lambda x: linear(x),
         lambda x: dense.apply(variables, x),
         lambda x: dense.apply({"params": weights}, x),
     ):
