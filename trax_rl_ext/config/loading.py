@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gin
 
-from trax_rl_ext.config import config_formats, gin_tables, numerals, user_modules, validation
+from trax_rl_ext.config import config_formats, gin_tables, spellings, user_modules, validation
 from trax_rl_ext.config.reading import SHIPPED, STORED, SWEEP, Reader, statements_in
 from trax_rl_ext.errors import UsageError, suggestion
 
@@ -76,7 +76,7 @@ def _load(
     if of_ids := user_modules.modules_of_ids(gin_tables.bound().values()) - of_run:
         _open_folders(modules | of_ids, paths, run)
     for text, source in [*reader.texts, *flags]:
-        numerals.refuse_ambiguous(text, source)
+        spellings.refuse_ambiguous(text, source)
     if translator:
         translator.finish()
     validation.remember(reader.statements)
@@ -139,7 +139,7 @@ def blamed_on(source: str) -> Iterator[None]:
     except RecursionError:
         raise UsageError(f"{source} nests its brackets too deeply. Flatten that value.") from None
     except (SyntaxError, tokenize.TokenError) as error:
-        if cause := numerals.explain(getattr(error, "text", None) or ""):
+        if cause := spellings.explain(getattr(error, "text", None) or ""):
             raise UsageError(f"Cannot parse {source}: {error}\n{cause}") from error
         raise UsageError(
             f"Cannot parse {source}: {error}\nA binding reads Name.parameter = value, where text "

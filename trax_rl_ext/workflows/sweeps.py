@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trax_rl_ext.config.loading import blamed_on
-from trax_rl_ext.config.numerals import refuse_ambiguous
 from trax_rl_ext.config.reading import parse_binding
+from trax_rl_ext.config.spellings import refuse_ambiguous
 from trax_rl_ext.errors import UsageError
 
 MOST_RUNS = 10_000

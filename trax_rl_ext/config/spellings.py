@@ -1,10 +1,11 @@
-"""Explains values that are spelled as in other languages, such as `0,99` and `false`."""
+"""Explains values that are spelled as gin does not take them, such as `0,99` and `false`."""
 
 import io
 import itertools
 import re
 import tokenize
 import typing
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,12 @@ from trax_rl_ext.errors import UsageError
 _STRINGS_AND_COMMENTS = re.compile(r"'[^']*'|\"[^\"]*\"|#.*")
 _GROUPED = re.compile(r"(?<![\w.])[1-9]\d{0,2}([,. \u00a0\u202f])\d{3}(?:\1\d{3})*(?![\w.])")
 _DECIMAL_COMMA = re.compile(r"=\s*(-?\d+,\d+(?:[eE][-+]?\d+)?)\s*$")
+_PASTED = re.compile(r"[^\w\t\r\n -~]")
+_ENDINGS = {
+    r"=[^\[({]*[,;]\s*$": "A binding ends with its line. Remove the last comma or semicolon.",
+    r"\s//": "A comment begins with #.",
+    r"=\s*[-\d._e]+(\s*[*/+%]|\s*-\s|[kKM]\b)": "Gin computes nothing. Write the number itself.",
+}
 _WORDS = {
     "true": "True",
     "yes": "True",
@@ -39,7 +46,10 @@ def explain(line: str) -> str | None:
             f"A number takes a decimal point, not a comma. Write {decimal[1].replace(',', '.')}, "
             f"or [{decimal[1].replace(',', ', ')}] for a list."
         )
-    return None
+    if pasted := _PASTED.search(code):
+        name = unicodedata.name(pasted[0], "control character").lower()
+        return f"The line has a {name}, {pasted[0]!a}, perhaps from pasting. Type it anew in ASCII."
+    return next((cause for ending, cause in _ENDINGS.items() if re.search(ending, code)), None)
 
 
 def refuse_ambiguous(text: str, source: str) -> None:
