@@ -34,8 +34,6 @@ _GPU_GRAPH: Options = {
     # A small kernel takes less time than its launch, so a whole program becomes one CUDA graph.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE",
     "xla_gpu_graph_min_graph_size": 1,
-    # Kernels that need nothing of each other then run side by side.
-    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
 }
 
 
