@@ -157,6 +157,9 @@ def test_a_setting_that_the_trainer_takes_in_vain_is_refused():
     workflows.load_config(["dqn_cartpole"], ["DQNTrainer.n_offline_epochs = 3"])
     with pytest.raises(UsageError, match=r"no effect without a dataset\. Remove it"):
         workflows.check_config()
+    workflows.load_config(["dqn_cartpole"])
+    with pytest.raises(UsageError, match=r"no effect without a dataset\. Sweep"):
+        workflows.train_seeds(None, sweep=["DQNTrainer.n_offline_epochs = [None, 3]"], dry_run=True)
 
 
 def test_a_rate_that_schedules_replace_is_refused_also_in_a_sweep():

@@ -139,6 +139,12 @@ def parameter_of(key: str) -> inspect.Parameter | None:
     return owner and inspect.signature(owner).parameters.get(key.rpartition(".")[2])
 
 
+def is_default(key: str, value: Any) -> bool:
+    """Whether a plain value is the default of the parameter that a binding is for."""
+    parameter = parameter_of(key)
+    return bool(parameter and is_literal([value, parameter.default]) and value == parameter.default)
+
+
 def constant(name: str) -> list[Any]:
     """Returns the values of the constants that a macro's name can stand for."""
     return list(constants().get_all_matches(name))

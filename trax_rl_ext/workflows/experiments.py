@@ -20,7 +20,7 @@ from trax_rl_ext.runtime.population import Population, Start
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import sweeps
 from trax_rl_ext.workflows.groups import Group, Member, grouped
-from trax_rl_ext.workflows.points import below, forget_traces, points
+from trax_rl_ext.workflows.points import below, forget_traces, points, refuse_idle_sweeps
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
 
 _MOST_NAMED = 20
@@ -73,7 +73,8 @@ def train_seeds(
 
     ends: list[_End] = []
     with loading.variations() as vary, _saying_each_thing_once():
-        groups = grouped(list(points(choices, folders, seeds, vary)))
+        refuse_idle_sweeps(made := list(points(choices, folders, seeds, vary)))
+        groups = grouped(made)
         placement = core.Placement.current()
         hosts = itertools.cycle(range(placement.n_hosts))
         for group in [] if dry_run else groups:

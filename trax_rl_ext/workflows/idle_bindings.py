@@ -28,8 +28,9 @@ def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) 
     keys = [x for x in idle if validation.is_read_at_once(x) or _is_trainers(x)]
     if not foreign_format():
         keys += unused_code.never_read([x for x in idle if x not in keys], trainer, callback)
-        chosen = (x for x, value in gin_tables.bound().items() if not _is_default_rate(x, value))
-        keys += [x for x in chosen if x not in keys and reason_in_vain(x, trainer)]
+        in_vain = {k: v for k, v in gin_tables.bound().items() if reason_in_vain(k, trainer)}
+        # Every run's config.gin states the defaults.
+        keys += [k for k, v in in_vain.items() if not (k in keys or gin_tables.is_default(k, v))]
     if not keys:
         return
     if foreign_format():
@@ -90,12 +91,6 @@ def _is_replaced_rate(key: str, trainer: Trainer) -> bool:
             schedule = getattr(trainer, name.removesuffix("optimizer") + "lr_schedule", None)
             has_schedules.append(schedule is not None)
     return bool(has_schedules) and all(has_schedules)
-
-
-def _is_default_rate(key: str, value: Any) -> bool:
-    """Every run's `config.gin` states that."""
-    parameter = key.endswith(".learning_rate") and gin_tables.parameter_of(key)
-    return bool(parameter and type(value) is float and value == parameter.default)
 
 
 def _is_swept(key: str) -> bool:

@@ -38,6 +38,8 @@ class Point(NamedTuple):
     """The swept values that may change the program, as gin holds them."""
     read_later: frozenset[str]
     """Those of their keys that making the trainer has not used, though the user's code may."""
+    in_vain: dict[str, str | None]
+    """For each of their keys, why the trainer has no use for the value, if it has none."""
     configure: Callable[[], Any]
     """Puts its settings in force."""
 
@@ -52,7 +54,6 @@ def points(
     keys = list(choices[0].values)
     of_program = [key for key in keys if key.removeprefix("train_rl.") not in _PLAN]
     winners: dict[str, set[str]] = {key: set() for key in keys}
-    reasons: dict[str, list[str | None]] = {key: [] for key in keys}
     for choice, folder in zip(choices, folders, strict=True):
         configure = functools.partial(vary, choice.bindings)
         configure()
@@ -66,18 +67,21 @@ def points(
             if folder is not None:
                 trainer._subject  # noqa: B018  # What gin has supplied is known only now.
             supplied = {key: validation.bindings_that_supplied(key) for key in keys}
-            for key in keys:
-                reasons[key].append(idle_bindings.reason_in_vain(key, trainer))
-                winners[key] |= supplied[key]
+            winners = {key: winners[key] | supplied[key] for key in keys}
+            in_vain = {key: idle_bindings.reason_in_vain(key, trainer) for key in of_program}
             unused = (key for key in of_program if key not in supplied[key])
             read_later = frozenset(key for key in unused if not validation.is_read_at_once(key))
-            yield Point(trainer, plan, share, choice, bound, read_later, configure)
+            yield Point(trainer, plan, share, choice, bound, read_later, in_vain, configure)
     _check_reach(winners)
-    for key, found in reasons.items():
-        if all(found):
-            raise UsageError(
-                f"{key} would have no effect {found[0]}. Sweep a setting that is in use."
-            )
+
+
+def refuse_idle_sweeps(made: Sequence[Point]) -> None:
+    """Raises `UsageError` for a swept setting that every trainer takes, but none has a use for."""
+    for key in made[0].bound:
+        # No trainer objects to a default.
+        chosen = [x for x in made if not gin_tables.is_default(key, x.bound[key])]
+        if chosen and all(reasons := [x.in_vain[key] for x in chosen]):
+            raise UsageError(f"{key} would have no effect {reasons[0]}. Sweep a setting in use.")
 
 
 def make_member(seed: Any) -> Trainer:
