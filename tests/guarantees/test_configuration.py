@@ -208,6 +208,18 @@ def test_a_binding_for_own_code_that_the_run_never_calls_is_refused(binding):
         workflows.check_config()
 
 
+@gin.configurable
+def Stubborn():
+    return Forgotten(coefficient=0.5)
+
+
+def test_a_binding_for_an_own_layer_that_is_passed_another_value_is_refused():
+    terms = "PolicyGradientTrainer.extra_losses = {'policy/bonus': @Stubborn()}"
+    workflows.load_config(["my.gin"], [terms, "Forgotten.coefficient = 0.1"])
+    with pytest.raises(UsageError, match="the code that calls Forgotten passes its own coeff"):
+        workflows.check_config()
+
+
 def test_a_binding_that_own_code_reads_later_passes(caplog):
     workflows.load_config(["my.gin"], ["patience.n_reports = 3", "train_rl.callback = @stop_late"])
     workflows.check_config()

@@ -181,3 +181,14 @@ def test_a_run_is_refused_by_the_compilers_figure_for_its_memory(backend, tmp_pa
         run(10**7)
     run(10)
     assert summary(tmp_path)["status"] == "finished"
+
+
+def test_reports_do_not_depend_on_how_many_epochs_a_call_takes(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_SECONDS_PER_RUN", 0)
+    toy("train_rl.n_epochs = 30", "train_rl.report_every = 300")
+    for seconds in (1e-9, 1e3):
+        monkeypatch.setattr(pacing, "_SECONDS_PER_ROUND", seconds)
+        workflows.train_rl(tmp_path / str(seconds))
+    one_by_one, at_once = map(samples.record, tmp_path.iterdir())
+    assert len(one_by_one) > 2
+    assert one_by_one == at_once

@@ -51,6 +51,11 @@ def supplied() -> dict[str, Any]:
         return _by_key(gin.config._OPERATIVE_CONFIG)
 
 
+def was_called(owner: Any) -> bool:
+    """Whether a configurable has been called so far, in any scope."""
+    return any(registry()[name].wrapper is owner for _, name in list(gin.config._OPERATIVE_CONFIG))
+
+
 def forget_supplied() -> None:
     """Begins the record of `supplied` anew."""
     gin.config._OPERATIVE_CONFIG.clear()

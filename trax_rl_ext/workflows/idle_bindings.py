@@ -159,8 +159,7 @@ def _cause(key: str, trainer: Trainer) -> str:
     if winners := validation.bindings_that_supplied(key):
         return f", since {' and '.join(sorted(winners))} is bound too. Change that, or remove this"
     if not _is_trainers(key):
-        was_called = any(x.startswith(f"{owner}.") for x in gin_tables.supplied())
-        if was_called:
+        if gin_tables.was_called(gin_tables.owner_of(key)):
             return f", since the code that calls {owner} passes its own {parameter}. Remove it"
         return f", since nothing in this run uses {owner}. Remove it, or name @{owner} in a setting"
     if parameter in NOT_BOUND:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from trax_rl_ext import layers as tl
 from trax_rl_ext.config import gin_tables
 from trax_rl_ext.records import bytecode, fingerprints
 from trax_rl_ext.records.own_code import is_own
@@ -37,7 +38,15 @@ def never_read(keys: Sequence[str], trainer: Any, callback: Any) -> list[str]:
         is_scripts = not script.isdisjoint(map(id, [owner, sys.modules.get(owner.__module__)]))
         return is_scripts and not owner.__name__[0].isupper()
 
-    return [key for key, owner in owners.items() if not may_be_called(owner)]
+    return [key for key, x in owners.items() if _is_overruled(key, x) or not may_be_called(x)]
+
+
+def _is_overruled(key: str, owner: Any) -> bool:
+    """Whether a layer has been made without this binding. Layers are made with their trainer."""
+    is_layer = (
+        issubclass(owner, tl.Layer) if inspect.isclass(owner) else owner.__name__[0].isupper()
+    )
+    return is_layer and "/" not in key and gin_tables.was_called(owner)
 
 
 def _plain(configurable: Any) -> Any:
