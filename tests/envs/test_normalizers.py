@@ -126,12 +126,12 @@ class Scaled(gymnasium.Wrapper):
 
     def __init__(self, env):
         super().__init__(env)
-        self.seen = []
+        self.mean = 1.0
 
     def step(self, action):
         observation, *rest = self.env.step(action)
-        self.seen.append(observation.item())
-        return np.float32(observation / np.mean(self.seen)), *rest
+        self.mean += 0.01 * (observation.item() - self.mean)
+        return np.float32(observation / self.mean), *rest
 
 
 @pytest.mark.parametrize(
@@ -146,3 +146,19 @@ def test_a_wrapper_that_forgets_each_episode_passes_with_its_state_untouched():
     for noise in (None, lambda: np.random.default_rng().normal()):
         task = rl.RLTask(Centred(Side(), forgets=True, noise=noise))
         assert task.make_env().mean == 0
+
+
+def test_a_wrapper_without_statistics_sees_no_made_up_steps():
+    seen = []
+
+    class Logging(gymnasium.Wrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.every = 1
+
+        def step(self, action):
+            seen.append(action)
+            return super().step(action)
+
+    rl.RLTask(Side, wrappers=[Logging])
+    assert not seen

@@ -5,10 +5,12 @@ would lack them. The probe shows made-up episodes to copies of the wrapper, so n
 """
 
 import copy
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from trax_rl_ext.envs.making import Env, chain
@@ -17,20 +19,30 @@ from trax_rl_ext.errors import UsageError
 _N_STEPS = 4
 # What these keep is known, or they keep nothing.
 _LIBRARIES = ("gymnasium", "ale_py", "popgym", "trax_rl_ext")
-_OF_ANY_WRAPPER = {*vars(gymnasium.Wrapper(gymnasium.Env())), "_saved_kwargs"}
+_OF_ANY_WRAPPER = {*vars(gymnasium.Wrapper(gymnasium.Env())), "_saved_kwargs", "step"}
+_STATISTIC = re.compile("mean|var|std|rms|moment|stat(s|istic)|norm|avg|average", re.IGNORECASE)
 
 
 def refuse_running_statistics(env: Env, name: str) -> None:
     """Raises `UsageError` if there is such a wrapper."""
     for link in chain(env)[:-1]:
         is_users = type(link).__module__.partition(".")[0] not in _LIBRARIES
-        if is_users and vars(link).keys() - _OF_ANY_WRAPPER and _remembers(link):
+        if is_users and _may_hold_statistics(link) and _remembers(link):
             raise UsageError(
                 f"In {name}, what {type(link).__name__} gives depends on earlier episodes, so it "
                 "would differ in each copy, in evaluation and beside the saved policy. Clear its "
                 "state in reset, or give it fixed statistics, or remove it and set the trainer's "
                 "normalize_observations = True."
             )
+
+
+def _may_hold_statistics(wrapper: Any) -> bool:
+    """Any other is left alone, since it may count or log the steps that it sees."""
+    own = {name: value for name, value in vars(wrapper).items() if name not in _OF_ANY_WRAPPER}
+    if isinstance(wrapper, gymnasium.ObservationWrapper):
+        return bool(own)
+    has_floats = any(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in own.values())
+    return has_floats or any(map(_STATISTIC.search, own))
 
 
 def _remembers(wrapper: Any) -> bool:
