@@ -204,7 +204,8 @@ class Builder:
 
     def _refuse_memory_of_actions(self, network: tl.Network) -> None:
         """Targets try new actions at all steps at once, which such a memory would take as past."""
-        actions = jax.ShapeDtypeStruct((1, 3, 2, *spaces.action_shape(self.task.action_space)), int)
+        shape = (1, 3, 2, *spaces.action_shape(self.task.action_space))
+        actions = jax.ShapeDtypeStruct(shape, jnp.int32)
         # With out_axes=None, vmap insists that the result does not depend on what is mapped.
         memory = jax.vmap(lambda *inputs: _try(network, *inputs)[1], (None, 0), out_axes=None)
         try:
