@@ -11,6 +11,7 @@ and prints `steps/s=X return=Y`. `--baseline` is another checkout to take turns 
 
 import argparse
 import json
+import os
 import re
 import shutil
 import statistics
@@ -57,8 +58,9 @@ def measure_ours(case: Case, seed: int, checkout: Path, cache: str) -> Figures:
         arguments = ["-c", _UNSAVED, json.dumps([config, seed, case.n_seeds, case.bindings])]
     if not case.is_cached:
         shutil.rmtree(cache, ignore_errors=True)
+    paths = filter(None, [str(checkout.absolute()), os.getenv("PYTHONPATH")])
+    variables = {"TRAX_RL_EXT_CACHE_DIR": cache, "PYTHONPATH": os.pathsep.join(paths)}
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"TRAX_RL_EXT_CACHE_DIR": cache, "PYTHONPATH": str(checkout.absolute())}
         costs = processes.run([sys.executable, *arguments], folder, variables)
         saved = [_last_report(path.parent) for path in Path(folder).rglob("summary.json")]
     runs = saved or json.loads(costs.output)
