@@ -46,7 +46,7 @@ def test_links_lead_to_files_and_headings(path):
 def test_every_setting_and_every_config_is_in_the_manual():
     settings = {field.name for cls in catalog.TRAINERS for field in dataclasses.fields(cls)}
     settings = {name for name in settings if not name.startswith("_")}
-    pages = ("trainers", "on_policy", "awr", "replay", "meta")
+    pages = ("trainers", "on_policy", "awr", "replay", "q_learning", "offline", "meta")
     text = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages)
     named = set(re.findall(r"`(\w+)`", text))
     prefixes = ("", "policy_", "value_", "supervised_")

@@ -77,6 +77,7 @@ SAMPLES = {
     "Multiply": ((), PAIR),
     "Normalize": ((float("inf"), 0.1, "train", 2), SEQUENCE),
     "OneHot": ((3, 1), LABELS),
+    "NoisyDense": ((2, 0.1), X),
     "Parallel": ((None, tl.Dense(2)), PAIR),
     "Recurrent": ((tl.GRUCell(2), 2), SEQUENCE),
     "Residual": ((tl.Dense(3),), X),

@@ -25,6 +25,7 @@ from trax_rl_ext import (
     spaces,
     terms,
     trainers,
+    value_heads,
     workflows,
 )
 from trax_rl_ext.envs import RLTask
@@ -65,5 +66,6 @@ __all__ = [
     "spaces",
     "terms",
     "trainers",
+    "value_heads",
     "workflows",
 ]

@@ -18,7 +18,7 @@ from trax_rl_ext.checks import Factory, Flag, Fraction, NonNegative, Positive, c
 from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, Tree
 
-__all__ = ["SGD", "Adafactor", "Adam", "Momentum", "Optimizer", "RMSProp"]
+__all__ = ["SGD", "Adafactor", "Adam", "Momentum", "Optimizer", "RAdam", "RMSProp"]
 
 _P = ParamSpec("_P")
 
@@ -179,4 +179,21 @@ def Adam(
     """Adam (Kingma and Ba 2015)."""
     return Optimizer(
         lambda rate: optax.adam(rate, b1, b2, eps), learning_rate, weight_decay_rate, clip_grad_norm
+    )
+
+
+@gin.configurable
+@shipped
+@checked
+@_knowing_its_default_rate
+def RAdam(
+    learning_rate: NonNegative = 1e-3,
+    b1: Fraction = 0.9,
+    b2: Fraction = 0.999,
+    eps: Positive = 1e-8,
+    clip_grad_norm: Positive | None = None,
+) -> Optimizer:
+    """Adam with a rectified variance, which needs no warm-up (Liu et al. 2020)."""
+    return Optimizer(
+        lambda rate: optax.radam(rate, b1, b2, eps), learning_rate, 0.0, clip_grad_norm
     )

@@ -149,6 +149,28 @@ def test_gymnax_tells_its_time_limit_from_a_termination():
 
 @pytest.mark.slow
 @jax.numpy_rank_promotion("allow")
+def test_a_task_of_gymnax_is_made_by_its_id_and_steps_as_the_suite_does():
+    gymnax = pytest.importorskip("gymnax")
+    task = rl.RLTask("gymnax/Breakout-MinAtar", env_kwargs={"max_steps_in_episode": 50})
+    assert (task.backend, task.env_name, task.max_steps) == ("jax", "gymnax/Breakout-MinAtar", 50)
+    theirs, params = gymnax.make("Breakout-MinAtar")
+    key, n_ends = jax.random.PRNGKey(0), 0
+    (state, ours), (expected, their_state) = task.jax_env.reset(key), theirs.reset_env(key, params)
+    np.testing.assert_array_equal(ours, expected)
+    step = jax.jit(task.jax_env.step)
+    for key in jax.random.split(key, 30):
+        action = int(key[0] % 3)
+        state, *ours, _ = step(state, action, key)
+        _, their_state, reward, terminated, _, info = theirs.step(key, their_state, action, params)
+        np.testing.assert_equal(
+            *jax.device_get((ours, [info["final_observation"], reward, terminated]))
+        )
+        state, n_ends = their_state if terminated else state, n_ends + terminated
+    assert n_ends > 0
+    with pytest.raises(UsageError, match="Did you mean 'Breakout-MinAtar'"):
+        rl.RLTask("gymnax/Breakout-Minatar")
+
+
 def test_every_environment_of_gymnax_is_a_jax_environment():
     ids = set(pytest.importorskip("gymnax").registered_envs) - {
         "MNISTBandit-bsuite"

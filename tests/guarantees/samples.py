@@ -27,7 +27,7 @@ IMAGE = Box(0, 255, (16, 18), np.uint8)
 
 
 def widest_actions(cls):
-    return CHOICES if cls is catalog.DQN else BOUNDED if cls in catalog.CONTINUOUS else MIXED
+    return CHOICES if cls in catalog.Q_NETWORKS else BOUNDED if cls in catalog.CONTINUOUS else MIXED
 
 
 class Strict(gymnasium.Env):

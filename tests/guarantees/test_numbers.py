@@ -62,7 +62,7 @@ def breaking(cls, kind):
         zeros = 0 * outputs.sum(axis=-1)
         return jnp.log(zeros + 2 - rewards) if kind == "value" else jnp.sqrt(zeros + 2 - rewards)
 
-    field = "all_q_values" if cls is DQN else "dist_inputs"
+    field = "all_q_values" if cls in catalog.Q_NETWORKS else "dist_inputs"
     return tl.Serial(tl.Select([field, "rewards"]), tl.Fn("Breaking", loss))
 
 

@@ -134,7 +134,9 @@ def mask_cases():
 @pytest.mark.parametrize(("cls", "source"), list(mask_cases()))
 def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path):
     """Each room has two open doors, so an untrained policy has an entropy of at most log 2."""
-    if cls is DQN:  # It pushes up the Q of locked doors, which a target must not bootstrap from.
+    if (
+        cls in catalog.Q_NETWORKS
+    ):  # It pushes up the Q of locked doors, which a target must not bootstrap from.
         locked = jnp.array(1 - samples.MASKS)
 
         def lure(all_q_values, observations):
@@ -142,17 +144,18 @@ def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path)
             return (locked[rooms] * (all_q_values - 5) ** 2).sum(axis=-1)
 
         settings = {"extra_losses": {"value/lure": tl.Fn("Lure", lure)}}
-        settings |= {"double_dqn": source != "jax", "tau": 0.5, "train_steps_per_epoch": 10}
+        settings |= {"double_dqn": source != "jax", "tau": 0.5} if cls is DQN else {}
+        settings["train_steps_per_epoch"] = 10
     else:
         settings = {"advantage_normalization": False}
     if cls is catalog.SAMPLING_AWR:  # At the linear networks' rate, its critic's ReLUs can all die.
         settings["value_lr_schedule"] = rl.lr_schedules.linear_decay(0.02, 1000)
-    rates = rl.lr_schedules.linear_decay(0.1, 400 if cls is DQN else 1000)
+    rates = rl.lr_schedules.linear_decay(0.1, 400 if cls in catalog.Q_NETWORKS else 1000)
     trainer = make_small(
         cls, samples.doors_task(source), output_dir=tmp_path, lr_schedule=rates, **settings
     )
     train(trainer, 40, report_every=64)
-    if cls is not DQN:
+    if cls not in catalog.Q_NETWORKS:
         assert max(x for _, x in trainer.history["metrics/policy_entropy"]) <= np.log(2) + 1e-6
 
     policy, env = rl.load_policy(tmp_path), samples.Doors(source.replace("jax", "observation"))
@@ -161,9 +164,12 @@ def test_no_forbidden_action_is_taken_or_counts_in_a_loss(cls, source, tmp_path)
         given = {"action_mask": samples.MASKS[room]} if source in ("info", "method") else {}
         assert policy.act(observation, **given) == 2 + room
         assert {policy.act(observation, 1e3, **given) for _ in range(40)} == {1 + room, 2 + room}
-    if cls is DQN:
+    if cls in catalog.Q_NETWORKS:
         assert latest(trainer, "metrics/lure") < 0.01
+    if cls is DQN:
         assert latest(trainer, "metrics/bootstrap_mean") < 1.1
+    if cls is catalog.PQN:
+        assert latest(trainer, "metrics/value_mean") < 2.1
 
 
 def test_a_q_critic_values_no_forbidden_action():

@@ -24,6 +24,7 @@ _OF_SEVERAL = ("td_errors", "log_variances", "raw_samples", "sample_weights")
 BATCH = {
     **dict(zip((*_OF_CRITIC, *_OF_DUALS), normal(8, *MASK.shape, seed=3), strict=True)),
     **dict(zip(_OF_SEVERAL, normal(4, *MASK.shape, 3, seed=4), strict=True)),
+    "target_q_values": normal(*MASK.shape, seed=6),
     "target_dist_inputs": 0.5 * normal(*MASK.shape, 2, seed=5),
     **dict(zip(_PER_STEP, normal(len(_PER_STEP), *MASK.shape), strict=True)),
     "dist_inputs": 0.5 * normal(*MASK.shape, 2, seed=1),
@@ -136,6 +137,17 @@ def mpo_fit(s):
     return -np.mean(np.sum(s.sample_weights.T * densities, axis=0))
 
 
+def dpo(s):
+    def drift(ratio, advantage):
+        x, c = (
+            ((ratio - 1) * advantage, 1.5) if advantage >= 0 else (advantage * np.log(ratio), 0.4)
+        )
+        return max(x - c * np.tanh(x / c), 0)
+
+    ratios = np.exp(s.log_probs - s.old_log_probs)
+    return np.mean([drift(r, a) - r * a for r, a in zip(ratios, s.advantages, strict=True)])
+
+
 ERRORS = {
     losses.L2Error(): np.square,
     losses.HuberError(0.7): lambda x: special.huber(0.7, x),
@@ -162,6 +174,17 @@ CATALOG = {
         losses.PPOLoss(0.3),
         GIVEN_LOG_PROBS,
         lambda s: ppo(s.log_probs, s.advantages, s.old_log_probs, 0.3),
+    ),
+    "DPOLoss": Entry(losses.DPOLoss(1.5, 0.4), GIVEN_LOG_PROBS, dpo),
+    "ExpectileLoss": Entry(
+        losses.ExpectileLoss(0.8),
+        "values target_q_values mask",
+        lambda s: np.mean([(0.8 if u > 0 else 0.2) * u * u for u in s.target_q_values - s.values]),
+    ),
+    "IQLPolicyLoss": Entry(
+        losses.IQLPolicyLoss(2.0, 3.0),
+        "log_probs advantages mask",
+        lambda s: -np.mean(np.minimum(np.exp(2 * s.advantages), 3) * s.log_probs),
     ),
     "AWRLoss": Entry(
         losses.AWRLoss(0.5, 3),

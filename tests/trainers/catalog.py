@@ -19,10 +19,12 @@ JOINT = [trainers.A2CJointTrainer, trainers.PPOJointTrainer, trainers.AWRJointTr
 WITH_CRITIC = [*SEPARATE, *JOINT]
 ON_STORED_ACTIONS = [VPG, *WITH_CRITIC]
 DQN, SAMPLING_AWR = trainers.DQNTrainer, trainers.SamplingAWRTrainer
-CONTINUOUS = [trainers.SACTrainer, trainers.TD3Trainer, trainers.MPOTrainer]
+PQN, CROSSQ, IQL = trainers.PQNTrainer, trainers.CrossQTrainer, trainers.IQLTrainer
+Q_NETWORKS = [DQN, PQN]
+CONTINUOUS = [trainers.SACTrainer, trainers.TD3Trainer, trainers.MPOTrainer, CROSSQ, IQL]
 REPLAY = [DQN, *CONTINUOUS]
 TRPO, MAML = trainers.TRPOTrainer, trainers.MAMLTrainer
-TRAINERS = [*ON_STORED_ACTIONS, TRPO, SAMPLING_AWR, *REPLAY, MAML]
+TRAINERS = [*ON_STORED_ACTIONS, TRPO, SAMPLING_AWR, *REPLAY, PQN, MAML]
 # Trainers of one family differ only in their loss.
 FAMILIES = [VPG, trainers.PPOTrainer, trainers.AWRJointTrainer]
 ALL_FAMILIES = [*FAMILIES, SAMPLING_AWR, DQN, trainers.SACTrainer]
@@ -57,7 +59,7 @@ def is_separate(cls):
 
 def policy_update(cls):
     """Returns the name of the update that trains the policy."""
-    return "joint" if is_joint(cls) else "value" if cls is DQN else "policy"
+    return "joint" if is_joint(cls) else "value" if cls in Q_NETWORKS else "policy"
 
 
 def choice(cls):
@@ -90,14 +92,14 @@ def _arguments(cls, body=None, **settings):
     elif cls is MAML:
         named = {"policy_model": policy, "value_model": value, "baseline": "critic"}
         named |= {"n_tasks_per_epoch": 2, "n_eval_tasks": 2}
-    elif cls is DQN:
+    elif cls in Q_NETWORKS:
         named = {"value_body": body or (list)}
     else:
         named = {"joint_model": joint} if is_joint(cls) else {"model_fn": policy}
     for name, setting in settings.items():
         if (is_separate(cls) or cls is MAML) and name in (*_PER_UPDATE, *_EVALS):
             named |= {f"policy_{name}": setting, f"value_{name}": setting}
-        elif cls is DQN and name in _PER_UPDATE:
+        elif cls in Q_NETWORKS and name in (*_PER_UPDATE, *_EVALS):
             named[f"value_{name}"] = setting
         elif cls is VPG and name == "eval_steps":
             named["n_eval_batches"] = setting

@@ -126,7 +126,7 @@ def test_after_step_sees_each_steps_fields_and_two_updates_keep_their_own_target
             state = state.with_extras(total=state.extras["total"] + guess.mean())
             return state.logging({"own/total": state.extras["total"]})
 
-        for name, tau, after_step in [("slow", 0.5, note), ("copied", 1.0, None)]:
+        for name, tau, after_step in [("slow", 0.5, [note]), ("copied", 1.0, [])]:
             network = build.auxiliary(name, tl.Weights(tl.ConstantInitializer(8.0)))
             square, targets = (
                 tl.Fn("Square", lambda guess: guess**2),

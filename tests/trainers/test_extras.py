@@ -23,7 +23,8 @@ def prefer_action_0(coefficient):
 
 
 @catalog.for_each(
-    [cls for cls in catalog.TRAINERS if cls not in catalog.REPLAY], quick=catalog.ALL_FAMILIES
+    [cls for cls in catalog.TRAINERS if cls not in (*catalog.REPLAY, catalog.PQN)],
+    quick=catalog.ALL_FAMILIES,
 )
 def test_an_extra_loss_steers_the_policy_against_the_rewards(cls):
     trainer = make_small(
@@ -40,11 +41,11 @@ def test_an_extra_loss_steers_the_policy_against_the_rewards(cls):
     )
 
 
-@catalog.for_each(catalog.REPLAY, quick=[catalog.DQN, rl.trainers.TD3Trainer])
-def test_extra_losses_steer_a_replay_trainers_policy_and_critic(cls):
+@catalog.for_each([*catalog.REPLAY, catalog.PQN], quick=[catalog.DQN, rl.trainers.TD3Trainer])
+def test_extra_losses_steer_a_q_learners_policy_and_critic(cls):
     # It must outweigh SAC's entropy too, which pulls towards the middle.
     prefer = tl.Fn("Prefer0", lambda greedy_actions: 100 * greedy_actions)
-    if cls is catalog.DQN:
+    if cls in catalog.Q_NETWORKS:
         prefer = tl.Fn("Prefer0", lambda all_q_values: 10 * jnp.tanh(jnp.diff(all_q_values)))
     anchor = tl.Fn("Anchor", lambda q_values: 100 * (q_values + 3) ** 2)
     trainer = make_small(

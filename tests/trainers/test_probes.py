@@ -118,11 +118,11 @@ def test_a_gaussian_policy_learns_its_mean_and_narrows(cls, backend):
 
 
 def recall_cases():
-    """Every trainer has a layer, and two have all."""
+    """Every trainer that takes memory has a layer, and two have all."""
     layers = [tl.LSTM, tl.LRU, tl.S5, tl.LinearAttention, tl.FFM, tl.GRU]
     paired = list(zip(catalog.ALL_FAMILIES, layers, strict=True))
     quick = [(rl.trainers.PPOTrainer, tl.LRU), (catalog.DQN, tl.FFM), (SACTrainer, tl.GRU)]
-    others = [cls for cls in catalog.TRAINERS if cls not in catalog.ALL_FAMILIES]
+    others = [x for x in catalog.TRAINERS if x not in (*catalog.ALL_FAMILIES, catalog.CROSSQ)]
     with_all = itertools.product([rl.trainers.PPOTrainer, catalog.DQN], layers)
     for case in dict.fromkeys([*paired, *zip(others, itertools.cycle(layers)), *with_all]):
         marks = [] if case in quick else [pytest.mark.slow]

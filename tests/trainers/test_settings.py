@@ -19,9 +19,9 @@ pytestmark = pytest.mark.integration
 
 
 def test_the_catalog_lists_every_trainer():
-    shipped = {getattr(trainers, name) for name in trainers.__all__}
-    bases = {base for cls in shipped for base in cls.__mro__[1:]}
-    assert shipped - bases == set(catalog.TRAINERS)
+    shipped = {getattr(trainers, name) for name in trainers.__all__ if name.endswith("Trainer")}
+    bases = {cls for cls in shipped if getattr(cls, "on_policy", True) is None}
+    assert shipped - bases - {rl.Trainer} == set(catalog.TRAINERS)
 
 
 @catalog.for_each(catalog.FAMILIES)

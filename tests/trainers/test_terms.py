@@ -16,7 +16,7 @@ from trax_rl_ext.trainers import PPOJointTrainer, PPOTrainer, SACTrainer, TD3Tra
 
 pytestmark = pytest.mark.integration
 
-WITH_A_POLICY = [cls for cls in catalog.TRAINERS if cls is not catalog.DQN]
+WITH_A_POLICY = [cls for cls in catalog.TRAINERS if cls not in catalog.Q_NETWORKS]
 MODULE = """
 import gin
 from trax_rl_ext import layers as tl

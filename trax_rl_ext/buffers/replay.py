@@ -1,4 +1,4 @@
-"""Three ways to draw batches from a `Storage`: single transitions, a tape, and segments."""
+"""Draws batches from a `Storage`, with what targets need. Sequences lie on tape or in segments."""
 
 import abc
 import dataclasses
@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from trax_rl_ext.buffers.protocols import Batches
 from trax_rl_ext.buffers.storage import Pieces, Slots, Storage
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
@@ -47,7 +48,7 @@ class Replay(abc.ABC):
         contents = contents.add(new, self.length)
         return contents, contents
 
-    def batches(self, experience: Storage, batch_size: int | None) -> "Samples":
+    def batches(self, experience: Storage, batch_size: int | None) -> Batches:
         """Returns batches of so many steps."""
         return Samples(self, experience, self.n_pieces(batch_size or self.batch_size))
 
@@ -59,7 +60,7 @@ class Replay(abc.ABC):
     def batch(self, contents: Storage, pieces: Pieces) -> dict[str, Tree]:
         """Returns the fields of the batch that these pieces make."""
 
-    def _fields(self, contents: Storage, window: "_Window", n_kept: int) -> dict[str, Tree]:
+    def _fields(self, contents: Storage, window: "Window", n_kept: int) -> dict[str, Tree]:
         """Returns the first `n_kept` steps of a window, whose last slot is only looked ahead to."""
         rows, places, slots = window
         is_step = slots.is_step.at[:, -1].set(False)
@@ -108,15 +109,6 @@ class Replay(abc.ABC):
         }
 
 
-class Ring(Replay):
-    """Single transitions, [batch_size, 1], drawn uniformly with replacement."""
-
-    has_history = False
-
-    def batch(self, contents: Storage, pieces: Pieces) -> dict[str, Tree]:
-        return self._fields(contents, _Window.after(contents, pieces, self.n_td_steps), 1)
-
-
 class Segments(Replay):
     """Padded pieces of episodes, [batch_size / length, length]. Each starts from blank memory."""
 
@@ -130,7 +122,7 @@ class Segments(Replay):
         return batch_size // self.length
 
     def batch(self, contents: Storage, pieces: Pieces) -> dict[str, Tree]:
-        return self._fields(contents, _Window.after(contents, pieces, self.length), self.length)
+        return self._fields(contents, Window.after(contents, pieces, self.length), self.length)
 
 
 class Tape(Replay):
@@ -150,7 +142,7 @@ class Tape(Replay):
         numbers = jnp.cumsum(starts) - 1
         ages = times - offsets[numbers]
         places = pieces.firsts[numbers] + ages
-        window = _Window.at(contents, pieces.rows[numbers][None], places[None])
+        window = Window.at(contents, pieces.rows[numbers][None], places[None])
         is_step = window.slots.is_step & (ages < n_steps[numbers])[None]
         slots = window.slots._replace(starts=starts[None], is_step=is_step)
         return self._fields(contents, window._replace(slots=slots), len(spans))
@@ -173,7 +165,7 @@ class Samples:
         return self.buffer.batch(self.contents, self.contents.choose(plan))
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     """Slots in the order of a batch, [B, T], and where they lie."""
 
     rows: Array
@@ -181,12 +173,12 @@ class _Window(NamedTuple):
     slots: Slots
 
     @classmethod
-    def at(cls, contents: Storage, rows: Array, places: Array) -> "_Window":
+    def at(cls, contents: Storage, rows: Array, places: Array) -> "Window":
         slots = jax.tree.map(lambda column: contents.read(column, rows, places), contents.slots)
         return cls(rows, places, slots)
 
     @classmethod
-    def after(cls, contents: Storage, pieces: Pieces, n_steps: int) -> "_Window":
+    def after(cls, contents: Storage, pieces: Pieces, n_steps: int) -> "Window":
         """Returns `n_steps` + 1 slots from each piece's first. Steps end with its episode."""
         places = pieces.firsts[:, None] + jnp.arange(n_steps + 1)[None]
         window = cls.at(contents, jnp.broadcast_to(pieces.rows[:, None], places.shape), places)

@@ -52,6 +52,7 @@ class Storage(NamedTuple):
     next_ranks: Array
     ages: Array
     """The steps of the episode under way, modulo the length of a piece."""
+    priorities: Tree = ()
 
     @classmethod
     def empty(cls, example: Trajectory, n_slots: int) -> "Storage":

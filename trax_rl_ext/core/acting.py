@@ -15,6 +15,7 @@ from trax_rl_ext import shapes
 from trax_rl_ext.core.compiling import jit_repeatably
 from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.layers.base import as_stack
+from trax_rl_ext.layers.noisy import noisy_paths, with_noise
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -108,7 +109,16 @@ class Actor:
         is_random: Array | None = None,
     ) -> Decision:
         """Acts on the distribution's `noise`, where zeros are greedy; or uniformly at random."""
-        dist_inputs, memory = self._run(variables, memory, observations, starts)
+        key = None
+        if self._noisy_paths:  # Their noise follows from the distribution's, and ends with that.
+            bits = jax.lax.bitcast_convert_type(jnp.float32(noise), jnp.uint32).reshape(
+                len(starts), -1
+            )
+            key = jax.random.fold_in(jax.random.PRNGKey(0), bits.sum(dtype=jnp.uint32))
+            variables = with_noise(
+                variables, self._noisy_paths, (jnp.reshape(noise, bits.shape) != 0).any(axis=1)
+            )
+        dist_inputs, memory = self._run(variables, memory, observations, starts, key)
         points = self.distribution.sample_with(dist_inputs, noise)
         if is_random is not None:
             points = jnp.where(
@@ -126,13 +136,22 @@ class Actor:
         """The distribution's `noise`, for callers on the host."""
         return jax.jit(self.distribution.noise, static_argnums=1)
 
+    @functools.cached_property
+    def _noisy_paths(self) -> list[str]:
+        return noisy_paths(self.network)
+
     def _run(
-        self, variables: tl.Variables, memory: Tree, observations: Tree, starts: Array
+        self,
+        variables: tl.Variables,
+        memory: Tree,
+        observations: Tree,
+        starts: Array,
+        key: Array | None = None,
     ) -> tuple[Array, Tree]:
         variables = variables._replace(memory=memory)
         inputs, steps = _with_time(observations), _one_step(starts)
         # Compilation drops a follower that has no memory, since nothing reads its output.
-        results = [network.apply(variables, inputs, steps=steps) for network in self.networks]
+        results = [network.apply(variables, inputs, key, steps=steps) for network in self.networks]
         memory = {k: v for result in results for k, v in result.variables.memory.items()}
         return as_stack(results[0].outputs)[0][:, 0], memory
 

@@ -99,13 +99,15 @@ class Algorithm:
         """Returns it with other attributes for the update of this name.
 
         `losses`, `metrics` and `fields` join the update's, where they replace those of their
-        names, and None removes one. `prepare` follows the update's own.
+        names, and None removes one. `prepare` and `after_step` follow the update's own.
         """
         old = self.update_named(name)
         for part in changes.keys() & {"losses", "metrics", "fields"}:
             joined = {**getattr(old, part), **changes[part]}
             changes[part] = {key: value for key, value in joined.items() if value is not None}
-        changes["prepare"] = [*old.prepare, *changes.get("prepare", ())]
+        for part in changes.keys() & {"prepare", "after_step"}:
+            more = changes[part]
+            changes[part] = [*getattr(old, part), *([more] if callable(more) else more)]
         new = dataclasses.replace(old, **changes)
         return dataclasses.replace(self, updates=[new if x is old else x for x in self.updates])
 

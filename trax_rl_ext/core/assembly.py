@@ -73,6 +73,8 @@ def _refuse_malformed(declared: Algorithm, build: Builder) -> None:
                 f"The update {update.name!r} needs a loss, and a list of the networks that `build` "
                 "has made. Those of an actor or a critic are their attribute `network`."
             )
+        if callable(update.prepare) or callable(update.after_step):
+            raise UsageError(f"Give prepare and after_step of the update {update.name!r} as lists.")
         if declared.order is in_phases and update.n_steps % 1:
             raise UsageError(
                 f"The update {update.name!r} has {float(update.n_steps):g} steps in an epoch. Give "

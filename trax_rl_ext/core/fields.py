@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes
 from trax_rl_ext.buffers import Batch
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.state import TrainState, derive_key
@@ -16,6 +17,7 @@ from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.frame import Collection, Mode
 from trax_rl_ext.layers.network import Result
+from trax_rl_ext.layers.noisy import noisy_paths, with_noise
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -103,7 +105,7 @@ class Fields:
         """Returns a number as a field, [B, T]."""
         return jnp.full(self["mask"].shape, scalar)
 
-    def ahead(self, function: Callable[["Fields"], Array]) -> Array:
+    def ahead(self, function: Callable[["Fields"], Tree]) -> Tree:
         """Returns a function of the observations that each step's target bootstraps from.
 
         It gets those as `observations`, and returns [B, T, ...]. They are the next ones, unless
@@ -126,7 +128,27 @@ class Fields:
         values = function(Fields(context, {}, self._mode))
         if times is None:
             return values
-        return jnp.take_along_axis(values, jnp.expand_dims(times, range(2, values.ndim)), axis=1)
+        return jax.tree.map(
+            lambda x: jnp.take_along_axis(x, jnp.expand_dims(times, range(2, x.ndim)), axis=1),
+            values,
+        )
+
+    def beside_next(self, function: Callable[["Fields"], Tree], **more: Tree) -> tuple[Tree, Tree]:
+        """Returns a function of the observations and the next ones as one batch, in its two halves.
+
+        Each of `more` is a pair, for the two halves of a further field. A network that the function
+        runs with `result_of` keeps its new state.
+        """
+        pairs = more | {
+            "observations": (self["observations"], self["next_observations"]),
+            "mask": (self["mask"],) * 2,
+            "starts": (self["starts"], jnp.zeros_like(self["starts"])),
+        }
+        batch = {k: jax.tree.map(lambda *x: jnp.concatenate(x), *pair) for k, pair in pairs.items()}
+        both = Fields(self._context._replace(variables=self.variables, batch=batch), {}, self._mode)
+        values, n_rows = function(both), len(self["mask"])
+        self.variables = both.variables
+        return shapes.index(values, slice(n_rows)), shapes.index(values, slice(n_rows, None))
 
     def result_of(self, network: tl.Network, *more: Array) -> Result:
         """Runs a network on the observations, once: `more` inputs must always be the same."""
@@ -137,17 +159,19 @@ class Fields:
 
     def frozen(self, network: tl.Network, *more: Array) -> Result:
         """Runs a network as in evaluation. A gradient reaches `more` inputs, but no weight."""
-        return self._with_weights(jax.lax.stop_gradient(self.variables.weights), network, more)
+        return self._with_weights(
+            jax.lax.stop_gradient(self.variables.weights), network, more, "frozen"
+        )
 
-    def target(self, network: tl.Network, *more: Array) -> Result:
-        """Runs a network as in evaluation, with the weights of its target network."""
+    def target(self, network: tl.Network, *more: Array, mode: Mode = "eval") -> Result:
+        """Runs a network with the weights of its target network. It keeps no new state."""
         wanted = self.variables.at(network.paths).weights.keys()
         if not wanted <= self._context.target_weights.keys():
             raise UsageError(
                 f"{network.path_of(network.layer)} has no target network. Give an update "
                 "targets=TargetNetworks([...]) with it."
             )
-        return self._with_weights(self._context.target_weights, network, more)
+        return self._with_weights(self._context.target_weights, network, more, "target", mode)
 
     def call(self, network: tl.Network, inputs: Any = (), is_by_rows: bool = False) -> Result:
         """Runs a network from the memory at the batch's first step, and keeps its new state.
@@ -168,11 +192,20 @@ class Fields:
     def _public_names(self) -> list[str]:
         return sorted(name for name in {*self._values, *self._derivations} if name[0] != "_")
 
-    def _with_weights(self, weights: Tree, network: tl.Network, more: tuple[Array, ...]) -> Result:
+    def _with_weights(
+        self,
+        weights: Tree,
+        network: tl.Network,
+        more: tuple[Array, ...],
+        purpose: str,
+        mode: Mode = "eval",
+    ) -> Result:
         variables, steps = self._start()
         inputs = from_stack((self["observations"], *more))
         variables, key = variables._replace(weights=weights), jax.random.PRNGKey(0)
-        return pieces.over_batch(network, variables, inputs, key, "eval", steps)
+        if paths := noisy_paths(network):  # Each pass has noise of its own.
+            variables, key = with_noise(variables, paths), self.key_for(f"noise when {purpose}")
+        return pieces.over_batch(network, variables, inputs, key, mode, steps)
 
     def _start(self) -> tuple[tl.Variables, tl.Steps]:
         memory = jax.tree.map(lambda x: x[:, 0], self._values.get("_memory", {}))

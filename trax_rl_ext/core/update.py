@@ -51,8 +51,8 @@ class Update:
 
     So targets that are made here come from the weights of that time.
     """
-    after_step: Callable[..., TrainState] | None = None
-    """Maps the state after each step to a new one. Its further arguments are named for fields."""
+    after_step: Sequence[Callable[..., TrainState]] = ()
+    """Map the state after each step to a new one. Their further arguments are named for fields."""
     targets: TargetNetworks | None = None
     """Copies that follow this update's steps. Every update can read them."""
     n_evals: int = 1
@@ -130,7 +130,7 @@ class Update:
             slots=state.slots | slots,
             n_steps=state.n_steps | {self.name: jnp.zeros((), jnp.int32)},
         )
-        if self.after_step is not None:
+        if self.after_step:
             read = self.objective.evaluate(context, "eval", (), self._read_after_step).fields
             state = state.with_tags(self._after_step(state, read).totals)
         return state
@@ -160,7 +160,7 @@ class Update:
         if self.targets is not None:
             copies = self.targets.follow(state.target_weights, variables.weights, n_steps)
             state = state._replace(target_weights=copies)
-        if self.after_step is not None:
+        if self.after_step:
             fields = step.evaluation.fields
             state = shapes.when(step.is_taken, lambda x: self._after_step(x, fields), state)
         if measures:
@@ -188,13 +188,14 @@ class Update:
 
     @property
     def _read_after_step(self) -> list[str]:
-        return list(inspect.signature(self.after_step).parameters)[1:] if self.after_step else []
+        return [name for function in self.after_step for name in _fields_read_by(function)]
 
     def _after_step(self, state: TrainState, fields: Mapping[str, Tree]) -> TrainState:
-        function: Any = self.after_step
-        with blaming(function):
-            after = function(state, *(fields[name] for name in self._read_after_step))
-        return refuse_other_state(function, state, after)
+        for function in self.after_step:
+            with blaming(function):
+                after = function(state, *(fields[name] for name in _fields_read_by(function)))
+            state = refuse_other_state(function, state, after)
+        return state
 
     @property
     def _extras(self) -> dict[str, Term]:
@@ -237,3 +238,7 @@ class Update:
 
 def _with_metrics(state: TrainState, values: Mapping[str, Array]) -> TrainState:
     return state.logging({f"metrics/{name}": value for name, value in values.items()})
+
+
+def _fields_read_by(function: Callable[..., TrainState]) -> list[str]:
+    return list(inspect.signature(function).parameters)[1:]

@@ -8,6 +8,7 @@ from trax_rl_ext.envs.classic_control import (
     MountainCarContinuous,
     Pendulum,
 )
+from trax_rl_ext.envs.goals import BitFlip, goal_outcome
 from trax_rl_ext.envs.gymnax import Gymnax
 from trax_rl_ext.envs.half_cheetah import half_cheetah_tasks
 from trax_rl_ext.envs.jax_env import GymnasiumAdapter, JaxEnv
@@ -20,6 +21,7 @@ from trax_rl_ext.envs.task_distributions import GymnasiumTasks, JaxTasks
 __all__ = [
     "Acrobot",
     "Bandit",
+    "BitFlip",
     "CartPole",
     "CountRecall",
     "GymnasiumAdapter",
@@ -39,6 +41,7 @@ __all__ = [
     "TabularMDP",
     "atari",
     "bandit_tasks",
+    "goal_outcome",
     "half_cheetah_tasks",
     "navigation_tasks",
     "tabular_mdp_tasks",

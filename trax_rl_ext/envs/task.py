@@ -15,6 +15,7 @@ from trax_rl_ext.checks import Count, Flag, Fraction, Seed, Size, checked
 from trax_rl_ext.envs import action_masks, history_probe, normalizers
 from trax_rl_ext.envs.copying import copy_env
 from trax_rl_ext.envs.envpool import EnvPoolEnv
+from trax_rl_ext.envs.gymnax import Gymnax
 from trax_rl_ext.envs.jax_env import (
     GymnasiumAdapter,
     JaxEnv,
@@ -37,8 +38,9 @@ class RLTask:
     """What an agent is trained on.
 
     Args:
-        env: a Gymnasium id, a Gymnasium environment (which is copied, not stepped), a `JaxEnv`,
-            a distribution over either kind, or a function that makes one of those.
+        env: a Gymnasium id, one of gymnax after "gymnax/", a Gymnasium environment (which is
+            copied, not stepped), a `JaxEnv`, a distribution over either kind, or a function that
+            makes one of those.
         gamma: the discount.
         max_steps: a time limit that replaces the environment's own.
         n_envs: how many copies collect experience side by side.
@@ -106,8 +108,8 @@ class RLTask:
         if self.distribution is not None:
             made = self.distribution.example()
         self._first_made = made
-        self._own_jax_env = made if is_jax_env(made) else None
-        if self._own_jax_env is not None:
+        self.own_jax_env = made if is_jax_env(made) else None
+        if self.own_jax_env is not None:
             spaces.check_spaces(made.observation_space, made.action_space)
             check_jax_env(made)
         if not (hasattr(made, "observation_space") and hasattr(made, "action_space")):
@@ -171,7 +173,7 @@ class RLTask:
 
     def _make_copy(self, task_key: ArrayLike | None) -> Any:
         if self.distribution is None:
-            made = self._make_unwrapped() if self._own_jax_env is None else self._own_jax_env
+            made = self._make_unwrapped() if self.own_jax_env is None else self.own_jax_env
         elif task_key is None:
             raise UsageError("A distribution has many environments. Call sample(0).make_env().")
         else:
@@ -204,7 +206,8 @@ class RLTask:
         if self.settings["backend"] == "envpool":
             return EnvPoolEnv(env, kwargs, self.settings["max_steps"])
         if isinstance(env, str):
-            return make_registered(env, **kwargs)
+            suite, _, name = env.partition("/")
+            return Gymnax(name, kwargs) if suite == "gymnax" else make_registered(env, **kwargs)
         if is_jax_env(env):
             return env
         if isinstance(env, gymnasium.Env):
@@ -247,8 +250,8 @@ class RLTask:
             obstacle = "RLTask.wrappers run in Python"
         elif self.settings["n_workers"]:
             obstacle = "RLTask.n_workers step it from Python"
-        elif self._own_jax_env is not None:
-            return self._own_jax_env
+        elif self.own_jax_env is not None:
+            return self.own_jax_env
         elif self.info_keys:
             obstacle = "RLTask.info_keys are read in Python"
         elif not isinstance(self._source, str) or self.env_name not in TWINS:

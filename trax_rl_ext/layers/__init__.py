@@ -109,7 +109,14 @@ from trax_rl_ext.layers.metrics import (
     WeightedSum,
 )
 from trax_rl_ext.layers.network import Network, Result, Variables
-from trax_rl_ext.layers.normalization import BatchNorm, FilterResponseNorm, LayerNorm, Normalize
+from trax_rl_ext.layers.noisy import NoisyDense
+from trax_rl_ext.layers.normalization import (
+    BatchNorm,
+    BatchRenorm,
+    FilterResponseNorm,
+    LayerNorm,
+    Normalize,
+)
 from trax_rl_ext.layers.pooling import AvgPool, MaxPool, SumPool
 from trax_rl_ext.layers.recurrent import (
     GRU,
@@ -153,6 +160,7 @@ __all__ = [
     "AvgPool",
     "BatchLeadingAxes",
     "BatchNorm",
+    "BatchRenorm",
     "Bidirectional",
     "BinaryCrossEntropy",
     "BinaryCrossEntropyLoss",
@@ -223,6 +231,7 @@ __all__ = [
     "Multiply",
     "Negate",
     "Network",
+    "NoisyDense",
     "Normalize",
     "OneHot",
     "OrthogonalInitializer",

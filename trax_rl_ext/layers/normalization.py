@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from trax_rl_ext.checks import Flag, Fraction, NonNegative, Positive, checked
+from trax_rl_ext.checks import Count, Flag, Fraction, NonNegative, Positive, checked
 from trax_rl_ext.layers.base import Layer
 from trax_rl_ext.layers.frame import Mode, n_batch_axes, running_frame
 from trax_rl_ext.layers.masking import clear_padding, is_real
@@ -107,6 +108,59 @@ class BatchNorm(Layer):
         outputs = (inputs - mean) / jnp.sqrt(variance + self._epsilon)
         outputs = outputs * self.weights[1].reshape(mean.shape) if self._scales else outputs
         return outputs + self.weights[0].reshape(mean.shape) if self._centers else outputs
+
+
+@shipped
+class BatchRenorm(Layer):
+    """Batch renormalisation of the last axis (Ioffe 2017), then a scale and a bias.
+
+    Training gives r·(x − μ_B)/σ_B + d, where r and d, held fixed, correct the batch's moments
+    towards the running ones: r = σ_B/σ within a factor of `r_max`, d = (μ_B − μ)/σ within `d_max`.
+    For `n_warmup_batches` they are 1 and 0. Other modes give (x − μ)/σ.
+
+    Weights: (scale, bias). State: (mean, variance, number of batches).
+    """
+
+    @checked
+    def __init__(
+        self,
+        momentum: Fraction = 0.99,
+        n_warmup_batches: Count = 100_000,
+        r_max: Positive = 3.0,
+        d_max: NonNegative = 5.0,
+        epsilon: NonNegative = 1e-3,
+    ) -> None:
+        super().__init__()
+        self._momentum, self._n_warmup_batches = momentum, n_warmup_batches
+        self._r_max, self._d_max, self._epsilon = r_max, d_max, epsilon
+
+    def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
+        zeros = jnp.zeros(input_signature.shape[-1:], jnp.float32)
+        self.weights = (zeros + 1, zeros)
+        self.state = (jnp.zeros_like(zeros), zeros + 1, jnp.zeros((), jnp.int32))
+
+    def forward(self, inputs: Array) -> Array:
+        (scale, bias), (mean, variance, n_batches) = self.weights, self.state
+        std = jnp.sqrt(variance + self._epsilon)
+        if self.mode == "train":
+            steps, axes = running_frame().steps, range(inputs.ndim - 1)
+            real = is_real(inputs, jnp.array(True) if steps is None else steps.mask)
+            own_mean = jnp.mean(inputs, axes, where=real)
+            own_variance = jnp.mean(
+                (inputs - jnp.expand_dims(own_mean, axes)) ** 2, axes, where=real
+            )
+            own_std, is_warm = (
+                jnp.sqrt(own_variance + self._epsilon),
+                n_batches >= self._n_warmup_batches,
+            )
+            r = jnp.where(is_warm, jnp.clip(own_std / std, 1 / self._r_max, self._r_max), 1)
+            d = jnp.where(is_warm, jnp.clip((own_mean - mean) / std, -self._d_max, self._d_max), 0)
+            r, d, *moments = jax.lax.stop_gradient((r, d, own_mean, own_variance))
+            moved = optax.incremental_update(moments, [mean, variance], 1 - self._momentum)
+            self.state = (*moved, jnp.minimum(n_batches + 1, self._n_warmup_batches))
+            mean, std, scale, bias = own_mean, own_std, r * scale, d * scale + bias
+        mean, factor, bias = (jnp.broadcast_to(x, inputs.shape) for x in (mean, scale / std, bias))
+        return (inputs - mean) * factor + bias
 
 
 @shipped

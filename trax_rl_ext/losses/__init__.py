@@ -4,6 +4,7 @@
 """
 
 from trax_rl_ext.losses.awr import AWRLoss, AWRWeights, AWRWeightStatistic, Thresholds, awr_weights
+from trax_rl_ext.losses.iql import ExpectileLoss, IQLPolicyLoss
 from trax_rl_ext.losses.joint import (
     AWR_STACK,
     ON_POLICY_STACK,
@@ -22,6 +23,7 @@ from trax_rl_ext.losses.metrics import (
 from trax_rl_ext.losses.mpo import KLPenalty, MPOFitLoss, MultiplierLoss, decoupled_kl, mpo_weights
 from trax_rl_ext.losses.policy import (
     A2CLoss,
+    DPOLoss,
     Entropy,
     EntropyLoss,
     NormalizeAdvantages,
@@ -61,12 +63,15 @@ __all__ = [
     "ApproximateKL",
     "CauchyError",
     "ClipFraction",
+    "DPOLoss",
     "DeterministicPolicyLoss",
     "Entropy",
     "EntropyLoss",
+    "ExpectileLoss",
     "ExplainedVariance",
     "GaussianNLLError",
     "HuberError",
+    "IQLPolicyLoss",
     "KLDivergence",
     "KLPenalty",
     "L2Error",

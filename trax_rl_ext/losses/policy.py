@@ -3,13 +3,15 @@
 A loss given log-probabilities takes (log_probs, advantages, old_log_probs, mask).
 """
 
+import gin
+import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import hyperparams
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import NonNegative, Positive, checked
 from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.losses.by_name import GIVEN_LOG_PROBS, Pick, reading
+from trax_rl_ext.losses.by_name import GIVEN_LOG_PROBS, Pick, mean_of, reading
 from trax_rl_ext.shapes import Array
 
 _POLICY_STACK = ("dist_inputs", "raw_actions", "advantages", "old_dist_inputs", "mask")
@@ -75,6 +77,24 @@ def PPOLoss(epsilon: float) -> tl.Layer:
         tl.Negate(),
         name="PPOLoss",
     )
+
+
+@gin.configurable
+@checked
+def DPOLoss(alpha: Positive = 2.0, beta: Positive = 0.6) -> tl.Layer:
+    """−⟨ρ·A − drift⟩, the loss that Lu et al. (2022) discovered. It needs normalised advantages.
+
+    With h(x, c) = max(x − c·tanh(x/c), 0), the drift is h((ρ − 1)·A, α) where A ≥ 0, and
+    h(A·log ρ, β) elsewhere.
+    """
+
+    def cost(log_probs: Array, advantages: Array, old_log_probs: Array) -> Array:
+        log_ratios, is_good = log_probs - old_log_probs, advantages >= 0
+        gain = advantages * jnp.where(is_good, jnp.expm1(log_ratios), log_ratios)
+        scale = jnp.where(is_good, alpha, beta)
+        return jax.nn.relu(gain - scale * jnp.tanh(gain / scale)) - jnp.exp(log_ratios) * advantages
+
+    return mean_of("DPOLoss", cost)
 
 
 def Entropy(distribution: Distribution) -> tl.Layer:

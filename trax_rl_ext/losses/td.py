@@ -10,7 +10,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Positive, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.losses.by_name import reading
-from trax_rl_ext.shapes import Array
+from trax_rl_ext.shapes import Array, along_leading_axes
 
 Reduction = Literal["min", "median"]
 
@@ -76,14 +76,19 @@ def fields_of_error(error: tl.Layer) -> tuple[str, ...]:
     return ("td_errors", "log_variances")[: error.n_in]
 
 
-def TDLoss(error: tl.Layer, critic: int | None = None) -> tl.Layer:
+def TDLoss(error: tl.Layer, critic: int | None = None, is_weighted: bool = False) -> tl.Layer:
     """Maps (td_errors, mask) to ⟨error(x)⟩, over the real steps and all critics, or that one.
 
-    The errors are [B, T] or [B, T, critics]. In their place stand the `fields_of_error`.
+    The errors are [B, T] or [B, T, critics]. In their place stand the `fields_of_error`. If it
+    `is_weighted`, each step's factor, `importance_weights`, comes before the mask.
     """
-    first = reading(*fields_of_error(error), "mask", same_shape=False)
-    of_one = [] if critic is None else [tl.Fn("OfCritic", lambda costs: costs[:, :, critic])]
-    return tl.Serial(first, error, of_one, tl.MaskedMean(), name="TDLoss")
+    first = reading(
+        *fields_of_error(error), *["importance_weights"] * is_weighted, "mask", same_shape=False
+    )
+    after = [] if critic is None else [tl.Fn("OfCritic", lambda costs: costs[:, :, critic])]
+    if is_weighted:
+        after.append(tl.Fn("Weigh", lambda costs, x: costs * along_leading_axes(x, costs)))
+    return tl.Serial(first, error, after, tl.MaskedMean(), name="TDLoss")
 
 
 def reduce_ensemble(

@@ -1,6 +1,6 @@
 """Policy and value networks, and the bodies that they are built on."""
 
-from trax_rl_ext.models.atari import AtariCnn, AtariCnnBody
+from trax_rl_ext.models.atari import AtariCnn, AtariCnnBody, BoardBody
 from trax_rl_ext.models.building import build_layer, takes_argument
 from trax_rl_ext.models.encoder import as_features
 from trax_rl_ext.models.exploration import Boltzmann, EpsilonGreedy
@@ -16,15 +16,18 @@ from trax_rl_ext.models.mlp import (
     MLPValue,
 )
 from trax_rl_ext.models.perception import Perception
-from trax_rl_ext.models.quality import QHeads, Quality
+from trax_rl_ext.models.quality import ByAction, QHeads, Quality
+from trax_rl_ext.models.renormalized import RenormalizedPolicy, RenormalizedValue, XQCValue
 from trax_rl_ext.models.transformer import TransformerDecoder
 
 __all__ = [
     "MLP",
     "AtariCnn",
     "AtariCnnBody",
+    "BoardBody",
     "Body",
     "Boltzmann",
+    "ByAction",
     "EpsilonGreedy",
     "FrameStackMLP",
     "LayerNormSquash",
@@ -38,8 +41,11 @@ __all__ = [
     "PolicyAndValue",
     "QHeads",
     "Quality",
+    "RenormalizedPolicy",
+    "RenormalizedValue",
     "TransformerDecoder",
     "Value",
+    "XQCValue",
     "as_features",
     "build_layer",
     "takes_argument",

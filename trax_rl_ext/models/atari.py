@@ -5,12 +5,13 @@ They stack `n_frames` themselves. Set that to 1 where the environment does, whic
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import gin
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext.checks import Size, checked
+from trax_rl_ext.checks import Flag, Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.initializers import Initializer
 from trax_rl_ext.serialization import shipped
@@ -55,6 +56,22 @@ def AtariCnnBody(
     return _cnn(
         "AtariCnnBody", n_frames, hidden_sizes, kernels, output_size, padding, kernel_initializer
     )
+
+
+@gin.configurable
+@checked
+def BoardBody(n_filters: Size = 16, width: Size = 128, layer_norm: Flag = True) -> tl.Layer:
+    """A 3×3 convolution and a dense layer, both rectified, for boards such as MinAtar's.
+
+    With `layer_norm`, a `LayerNorm` comes before each rectifier.
+    """
+    he = tl.KaimingNormalInitializer()
+    linear = [
+        tl.Conv(n_filters, (3, 3), kernel_initializer=he),
+        [tl.Flatten(2), tl.Dense(width, he)],
+    ]
+    blocks: list[Any] = [[x, [tl.LayerNorm()] if layer_norm else [], tl.Relu()] for x in linear]
+    return tl.Serial(blocks, name="BoardBody")
 
 
 def _cnn(

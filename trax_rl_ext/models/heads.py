@@ -66,7 +66,7 @@ def Policy(
     return tl.Serial(trunk("Policy", normalizer, body, batch_axes, mode), head, name="Policy")
 
 
-@gin.configurable
+@gin.configurable(denylist=["n_outputs"])
 @checked
 def Value(
     body: LayerSource | None = None,
@@ -81,8 +81,10 @@ def Value(
     multiplicative_action_injection: Flag = False,
     head_init_range: Positive | None = None,
     head_initializer: Initializer | None = None,
+    *,
+    n_outputs: Size = 1,
 ) -> tl.Layer:
-    """Maps observations to values, [B, T, 1]. The other arguments are those of `Policy`.
+    """Maps observations to values, [B, T, n_outputs]. The other arguments are those of `Policy`.
 
     With `inject_actions` it maps (observations, actions) to Q-values. The body's output and the
     actions are each mapped to `inject_actions_dim` units, so actions come after any memory. The two
@@ -91,7 +93,7 @@ def Value(
 
     With `is_discrete` the actions' map has no bias, and also takes integers below `vocab_size`.
     """
-    head = dense_head(1, head_init_range, head_initializer)
+    head = dense_head(n_outputs, head_init_range, head_initializer)
     if inject_actions:
         width = inject_actions_dim
         embed = [_AsOneHots(vocab_size)] if is_discrete else []

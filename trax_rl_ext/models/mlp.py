@@ -100,12 +100,14 @@ def MLPPolicy(
     return Policy(policy_distribution, body, head_initializer=_POLICY_HEAD)
 
 
-@gin.configurable
+@gin.configurable(denylist=["n_outputs"])
 def MLPValue(
     layer_widths: Sequence[int] = (64, 64),
     activation_fn: Activations = tl.Elu,
     layer_norm: bool = True,
     inject_actions: bool = False,
+    *,
+    n_outputs: int = 1,
 ) -> tl.Layer:
     """A `Value` on an orthogonally initialised `MLP`, which with `inject_actions` reads those too.
 
@@ -115,7 +117,7 @@ def MLPValue(
     body = _body(layer_widths, activation_fn, layer_norm)
     if inject_actions:
         body = tl.Serial(Perception(), tl.Concatenate(), body)
-    return Value(body, None, False, head_initializer=_VALUE_HEAD)
+    return Value(body, None, False, head_initializer=_VALUE_HEAD, n_outputs=n_outputs)
 
 
 @gin.configurable(denylist=["policy_distribution"])

@@ -44,6 +44,20 @@ def _Dueling() -> tl.Layer:
 
 
 @shipped
+def ByAction(n_actions: int, dueling: bool = False) -> tl.Layer:
+    """Maps [..., n_actions·n] to [..., n_actions, n]. With `dueling`, n more come first, as V."""
+
+    def split(outputs: Array) -> Array:
+        each = outputs.reshape(*outputs.shape[:-1], n_actions + dueling, -1)
+        if not dueling:
+            return each
+        values, advantages = jnp.split(each, [1], axis=-2)
+        return values + advantages - advantages.mean(axis=-2, keepdims=True)
+
+    return tl.Fn("ByAction", split)
+
+
+@shipped
 class QHeads(tl.Layer):
     """Maps features to the mean of several heads' Q-values.
 

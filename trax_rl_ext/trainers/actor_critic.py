@@ -76,7 +76,9 @@ class ActorCriticTrainer(Trainer):
             [critic.network],
             shared,
             prepare=[targets],
-            losses={"value_loss": common.value_loss(critic, self.critic_settings.value_clip)},
+            losses={
+                "value_loss": self.critic_settings.loss(critic, self.network_settings.value_head)
+            },
             metrics=common.value_metrics(critic.prediction),
             fields=fields | common.critic_fields(critic),
         )

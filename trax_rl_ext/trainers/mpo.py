@@ -57,14 +57,14 @@ class MPOTrainer(Trainer):
         starts = tl.Parallel(_Multiplier(self.mean_multiplier), _Multiplier(self.std_multiplier))
         multipliers = build.auxiliary("multipliers", starts)
 
-        def next_values(ahead: core.Fields) -> Array:
+        def next_values(ahead: core.Fields) -> common.Bootstrap:
             points = gaussian.sample(
                 ahead.target(actor.network).outputs, rng=ahead.key_for("actions")
             )
-            return td.reduced(critics.each(ahead.target, gaussian.to_action(points)), ahead)
+            return td.of_targets(ahead, critics, gaussian.to_action(points))
 
         lagging = [*critics.networks, actor.network]
-        value = common.critics_update(build, td, actor, critics, next_values, lagging, shared)
+        value = common.critics_update(build, td, networks, actor, critics, next_values, lagging)
         logged = ("mean_kl", "std_kl", "mean_multiplier", "std_multiplier")
         policy = self.policy_steps.update(
             build,

@@ -4,9 +4,9 @@ import dataclasses
 
 import gin
 
-from trax_rl_ext import core, losses
+from trax_rl_ext import core, losses, models
 from trax_rl_ext import layers as tl
-from trax_rl_ext.settings import Group, NonNegative, Positive, settings
+from trax_rl_ext.settings import Group, LayerSource, NonNegative, Positive, settings
 from trax_rl_ext.trainers import common
 from trax_rl_ext.trainers.actor_critic import ActorCriticTrainer
 from trax_rl_ext.trainers.common import hooks
@@ -38,6 +38,8 @@ class PPOTrainer(ActorCriticTrainer):
 
     on_policy = True
 
+    surrogate_loss: LayerSource | None = None
+    """Replaces the clipped objective, as `losses.DPOLoss` does."""
     clip_settings = Group(_Clipping)
     loss_settings = Group(hooks.LossSettings, entropy_coeff=0.01)
     policy_train_steps_per_epoch = 16
@@ -45,6 +47,8 @@ class PPOTrainer(ActorCriticTrainer):
     @property
     def policy_loss_given_log_probs(self) -> tl.Layer:
         """The loss, on (log_probs, advantages, old_log_probs, mask), all [B, T]."""
+        if self.surrogate_loss is not None:
+            return models.build_layer("surrogate_loss", self.surrogate_loss)
         return losses.PPOLoss(self.clip_settings.epsilon)
 
     def declare(self, build: core.Builder) -> core.Algorithm:
@@ -60,7 +64,9 @@ class PPOTrainer(ActorCriticTrainer):
             [critic.network],
             shared,
             prepare=[targets],
-            losses={"value_loss": common.value_loss(critic, self.critic_settings.value_clip)},
+            losses={
+                "value_loss": self.critic_settings.loss(critic, self.network_settings.value_head)
+            },
             metrics=common.value_metrics(critic.prediction),
             fields=fields | common.critic_fields(critic),
         )

@@ -58,12 +58,14 @@ class SACTrainer(Trainer):
         def log_temperature(f: core.Fields) -> Array:
             return f.for_each_step(start if learned is None else f.call(learned).outputs)
 
-        def soft_values(ahead: core.Fields) -> Array:
+        def soft_values(ahead: core.Fields) -> common.Bootstrap:
             dist_inputs = ahead.frozen(actor.network).outputs
             points = gaussian.sample(dist_inputs, rng=ahead.key_for("actions"))
-            q_values = td.reduced(critics.each(ahead.target, gaussian.to_action(points)), ahead)
+            q = td.of_targets(ahead, critics, gaussian.to_action(points))
             temperature = jnp.exp(log_temperature(ahead))
-            return q_values - temperature * gaussian.log_prob(dist_inputs, points)
+            return q._replace(
+                values=q.values - temperature * gaussian.log_prob(dist_inputs, points)
+            )
 
         def sampled_q_values(f: core.Fields) -> Array:
             each = critics.each(f.frozen, gaussian.to_action(f["raw_samples"]))
@@ -71,7 +73,7 @@ class SACTrainer(Trainer):
             return each.mean(axis=-1) if is_redq else td.reduced(each, f)
 
         value = common.critics_update(
-            build, td, actor, critics, soft_values, critics.networks, shared
+            build, td, networks, actor, critics, soft_values, critics.networks
         )
         policy = self.policy_steps.update(
             build,

@@ -44,19 +44,19 @@ class TD3Trainer(Trainer):
         critics = networks.q_ensemble(build, actor, td.ensemble_size)
         shared = networks.shared_paths(actor, critics.networks)
 
-        def smoothed_values(ahead: core.Fields) -> Array:
+        def smoothed_values(ahead: core.Fields) -> common.Bootstrap:
             greedy = gaussian.mode(ahead.target(actor.network).outputs)
             noise = gaussian.noise(ahead.key_for("actions"), greedy.shape[:2])
             limit = self.target_noise_clip
             radius = jnp.broadcast_to(common.action_radii(space), noise.shape)
             actions = greedy + radius * jnp.clip(self.target_noise_std * noise, -limit, limit)
-            return td.reduced(critics.each(ahead.target, actions), ahead)
+            return td.of_targets(ahead, critics, actions)
 
         def greedy_q_values(f: core.Fields) -> Array:
             return critics.critics[0].value_of(f.frozen, f["greedy_actions"])
 
         lagging = [*critics.networks, actor.network]
-        value = common.critics_update(build, td, actor, critics, smoothed_values, lagging, shared)
+        value = common.critics_update(build, td, networks, actor, critics, smoothed_values, lagging)
         policy = self.policy_steps.update(
             build,
             actor,

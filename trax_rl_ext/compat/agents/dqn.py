@@ -96,7 +96,12 @@ class DQN(Agent, trainers.DQNTrainer):
         return tl.Serial(normalizer, body) if normalizer else body.sublayers[0]
 
     def make_head(self, n_actions: int, dueling: bool) -> tl.Layer:
-        is_traxs = self.ensemble_size == 1 and self.head_widths is None and dueling == self.dueling
+        is_traxs = (
+            self.ensemble_size == 1
+            and self.head_widths is None
+            and not (self.noisy or self.value_head)
+            and dueling == self.dueling
+        )
         return self._quality.sublayers[-1] if is_traxs else super().make_head(n_actions, dueling)
 
     @property

@@ -3,6 +3,12 @@
 from trax_rl_ext.trainers.common import hooks
 from trax_rl_ext.trainers.common.awr import AWRSettings
 from trax_rl_ext.trainers.common.networks import NetworkSettings, make_distribution, with_actions
+from trax_rl_ext.trainers.common.q_network import (
+    QNetworkSettings,
+    of_actions,
+    q_network_fields,
+    too_many_actions,
+)
 from trax_rl_ext.trainers.common.q_policy import (
     PolicyTurnSettings,
     action_radii,
@@ -13,12 +19,13 @@ from trax_rl_ext.trainers.common.q_policy import (
 from trax_rl_ext.trainers.common.recent import SliceSettings, StepSettings
 from trax_rl_ext.trainers.common.replay import ReplaySettings
 from trax_rl_ext.trainers.common.sampled_critic import SampledCritic, SampledCriticSettings
-from trax_rl_ext.trainers.common.td import TDSettings, td_fields
+from trax_rl_ext.trainers.common.td import Bootstrap, TDSettings, td_fields
 from trax_rl_ext.trainers.common.trust_region import TrustRegionSettings, refuse_moving
 from trax_rl_ext.trainers.common.values import (
     AnyCritic,
     CriticSettings,
     critic_fields,
+    make_value_head,
     value_loss,
     value_metrics,
     value_scale,
@@ -27,9 +34,11 @@ from trax_rl_ext.trainers.common.values import (
 __all__ = [
     "AWRSettings",
     "AnyCritic",
+    "Bootstrap",
     "CriticSettings",
     "NetworkSettings",
     "PolicyTurnSettings",
+    "QNetworkSettings",
     "ReplaySettings",
     "SampledCritic",
     "SampledCriticSettings",
@@ -42,9 +51,13 @@ __all__ = [
     "critics_update",
     "hooks",
     "make_distribution",
+    "make_value_head",
+    "of_actions",
+    "q_network_fields",
     "refuse_moving",
     "squashed_gaussian",
     "td_fields",
+    "too_many_actions",
     "unbounded_actions",
     "value_loss",
     "value_metrics",

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from trax_rl_ext import core, distributions, models, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Count, Flag, LayerSource
+from trax_rl_ext.trainers.common.values import HeadSource, make_value_head
 
 
 def make_distribution(source: Any, space: spaces.Space) -> distributions.Distribution:
@@ -37,6 +38,8 @@ class NetworkSettings:
     policy_model: LayerSource = models.MLPPolicy
     value_model: LayerSource | None = None
     """None means `MLPValue`, or with `n_shared_layers` a `Value` on the policy's first layers."""
+    value_head: HeadSource = None
+    """One from `value_heads`, to predict a distribution. `value_model` then gives its outputs."""
     n_shared_layers: Count = 0
     """How many of the first top-level layers are the same in both models, and trained by both."""
     share_optimizer_state: Flag = False
@@ -45,7 +48,20 @@ class NetworkSettings:
     def critic_model(
         self, actor: core.Actor, adapt: Callable[[LayerSource], LayerSource] = lambda x: x
     ) -> tl.Layer:
-        """Builds the value model, with its first layers replaced by those of the policy."""
+        """Builds the value model with any head, and with its first layers those of the policy."""
+        if (pair := make_value_head(self.value_head)) is None:
+            return self._shared_model(actor, adapt)
+
+        def widened(source: Any) -> LayerSource:
+            if not models.takes_argument(source, "n_outputs"):
+                return adapt(source)
+            return functools.partial(cast(Any, adapt(source)), n_outputs=pair.n_outputs)
+
+        return tl.Serial(self._shared_model(actor, widened), pair.head, name="Value")
+
+    def _shared_model(
+        self, actor: core.Actor, adapt: Callable[[LayerSource], LayerSource]
+    ) -> tl.Layer:
         policy, n_shared = actor.model, self.n_shared_layers
         if n_shared == 0:
             return models.build_layer("value_model", adapt(self.value_model or models.MLPValue))

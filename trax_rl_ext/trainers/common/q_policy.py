@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from trax_rl_ext import core, distributions, losses, models, optimizers, spaces
+from trax_rl_ext import core, distributions, losses, optimizers, spaces
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Count, OptimizerSource, ScheduleSource, Size
-from trax_rl_ext.shapes import Array
-from trax_rl_ext.trainers.common.networks import make_distribution
-from trax_rl_ext.trainers.common.td import TDSettings, td_fields
+from trax_rl_ext.trainers.common.networks import NetworkSettings, make_distribution
+from trax_rl_ext.trainers.common.td import Bootstrap, TDSettings, td_fields
 
 
 def unbounded_actions(action_space: spaces.Space) -> str | None:
@@ -49,23 +48,23 @@ def squashed_gaussian(build: core.Builder, source: Any) -> distributions.Gaussia
 def critics_update(
     build: core.Builder,
     td: TDSettings,
+    networks: NetworkSettings,
     actor: core.Actor,
     critics: core.QEnsemble,
-    next_values: Callable[[core.Fields], Array],
+    bootstrap: Callable[[core.Fields], Bootstrap],
     lagging: Sequence[tl.Network],
-    shared_paths: frozenset[str] = frozenset(),
 ) -> core.Update:
-    """Returns the update in which each critic regresses on r + γ·`next_values`."""
-    error = models.build_layer("td_error", td.td_error)
+    """Returns the update in which each critic regresses on r + γ·`bootstrap`."""
+    error = td.error(build, networks.value_head)
     if "log_variances" in losses.fields_of_error(error):
         raise UsageError("This td_error needs a variance head, which only DQNTrainer has.")
     fields = core.policy_fields(actor, build.task.action_space)
     del fields["old_log_probs"]  # Nothing of the policy that acted is stored.
-    fields |= td_fields(
-        lambda f: critics.each(f.result_of, f["actions"]), next_values, build.task.gamma
-    )
+    fields |= td_fields(bootstrap, build.task.gamma)
+    fields["ensemble_q_values"] = lambda f: critics.each(f.result_of, f["actions"])
     fields["predictions"] = lambda f: critics.predictions(f.result_of, f["actions"])
-    return td.update(build, critics.networks, error, lagging, shared_paths, fields=fields)
+    shared = networks.shared_paths(actor, critics.networks)
+    return td.update(build, critics.networks, error, lagging, shared, fields=fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +109,8 @@ class PolicyTurnSettings:
             step_rule=rule,
             n_steps=n_steps,
             batch_size=self.policy_batch_size or value.batch_size,
-            fields={**value.fields, **frozen, **fields},
+            fields={k: v for k, v in value.fields.items() if k != "priorities"}
+            | frozen
+            | dict(fields),
             **parts,
         )

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, cast
 
-from trax_rl_ext import buffers, core
+from trax_rl_ext import buffers, core, envs
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Count, Location, Size
+from trax_rl_ext.shapes import Array
 
 _BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
 
@@ -25,6 +26,10 @@ class ReplaySettings:
     segment_length: Size | None = None
     n_td_steps: Size = 1
     """How many rewards a target counts before it bootstraps."""
+    prioritization: buffers.Prioritization | Callable[[], buffers.Prioritization] | None = None
+    """Makes the critics draw their transitions by their errors."""
+    hindsight: buffers.Hindsight | Callable[[], buffers.Hindsight] | None = None
+    """Replays transitions with goals that their episodes achieved."""
     n_warmup_interactions: Count = 1000
     """Until so many are collected, actions are uniformly random and nothing is learned."""
     dataset: Location = None
@@ -36,7 +41,7 @@ class ReplaySettings:
         self, build: core.Builder, actor: core.Actor, updates: Sequence[core.Update], **parts: Any
     ) -> core.Algorithm:
         """Returns the algorithm whose updates take turns on such a buffer, with other `parts`."""
-        return core.Algorithm(
+        algorithm = core.Algorithm(
             actor,
             self._buffer(build, [update.batch_size for update in updates]),
             updates,
@@ -46,6 +51,36 @@ class ReplaySettings:
             n_offline_epochs=self.n_offline_epochs,
             **parts,
         )
+        if self.hindsight is not None:
+            algorithm = self._with_hindsight(algorithm, build.task)
+        return algorithm if self.prioritization is None else self._with_priorities(algorithm)
+
+    def _with_hindsight(self, algorithm: core.Algorithm, task: envs.RLTask) -> core.Algorithm:
+        hindsight = _part("hindsight", self.hindsight, buffers.Hindsight, algorithm)
+        outcome = envs.goal_outcome(task)
+        if self.n_td_steps > 1 or task.max_steps is None:
+            raise UsageError(
+                "hindsight relabels single steps of episodes that end. Leave n_td_steps at 1, and "
+                "give the task a time limit, RLTask.max_steps."
+            )
+        relabel = buffers.Relabeling(hindsight, outcome, task.max_steps, task.gamma)
+        ring = dataclasses.replace(cast(buffers.Ring, algorithm.buffer), relabel=relabel)
+        return dataclasses.replace(
+            algorithm, buffer=ring, checks=[*algorithm.checks, _keeps_rewards]
+        )
+
+    def _with_priorities(self, algorithm: core.Algorithm) -> core.Algorithm:
+        part = _part("prioritization", self.prioritization, buffers.Prioritization, algorithm)
+        ring = dataclasses.replace(cast(buffers.Ring, algorithm.buffer), prioritization=part)
+
+        def write_back(state: core.TrainState, slots: Array, priorities: Array) -> core.TrainState:
+            return state._replace(buffer=ring.with_priorities(state.buffer, slots, priorities))
+
+        # Only the critics' loss corrects for the priorities, so the others draw uniformly.
+        for name in [update.name for update in algorithm.updates if update.name != "value"]:
+            algorithm = algorithm.with_changes(name, batches=ring.uniform_batches)
+        algorithm = algorithm.with_changes("value", after_step=[write_back])
+        return dataclasses.replace(algorithm, buffer=ring)
 
     def _buffer(self, build: core.Builder, batch_sizes: Sequence[int | None]) -> buffers.Replay:
         task, (n_envs, n_steps, _), batching = build.task, build.epoch, self._batching(build)
@@ -84,3 +119,26 @@ def _longest_on_tape(batch_size: int, max_steps: int | None) -> int:
             batch_size,
         )
     return min(batch_size, max_steps or batch_size)
+
+
+def _part(setting: str, source: Any, kind: type, algorithm: core.Algorithm) -> Any:
+    """Returns what a setting is or makes, which must be of this kind and have a `Ring`."""
+    made = source() if callable(source) else source
+    if not isinstance(made, kind):
+        name = kind.__name__
+        raise UsageError(
+            f"{setting} must be a buffers.{name} (in gin: @{name}), but is {source!r}."
+        )
+    if algorithm.buffer.has_history:
+        raise UsageError(
+            f"{setting} draws single transitions, so it takes no memory, tape or segments."
+        )
+    return made
+
+
+def _keeps_rewards(algorithm: core.Algorithm) -> None:
+    if any(getattr(step, "__name__", "") == "reward_layer" for step in algorithm.process):
+        raise UsageError(
+            "With hindsight, rewards come from the environment's compute_reward, so a reward_layer "
+            "would reach only some steps. Change that method instead."
+        )

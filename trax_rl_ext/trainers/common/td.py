@@ -2,14 +2,15 @@
 
 import dataclasses
 import fractions
+import functools
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import core, hyperparams, losses, optimizers
+from trax_rl_ext import core, hyperparams, losses, models, optimizers
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import (
@@ -22,34 +23,47 @@ from trax_rl_ext.settings import (
     Size,
 )
 from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers.common.values import HeadSource, make_value_head
 
-_TAU = 0.02
+_TAU, _GREATEST_COST = 0.02, 100.0
 
 _logger = logging.getLogger(__name__)
 
 
-def td_fields(
-    q_values: Callable[[core.Fields], Array],
-    next_values: Callable[[core.Fields], Array],
-    gamma: float,
-) -> dict[str, Any]:
-    """Returns `returns`, `td_errors` and the fields that those are made of.
+def _no_distribution() -> Array:
+    raise UsageError("this trainer bootstraps from a plain value. As a value_head, use hl_gauss.")
 
-    Args:
-        q_values: gives each critic's value of the stored actions, [B, T, critics].
-        next_values: gives what targets bootstrap from, [B, T], as `Fields.ahead` calls it.
-        gamma: the discount, for a buffer that gives no `n_step_rewards` and `discounts`.
+
+class Bootstrap(NamedTuple):
+    """What a target goes on from, for each observation ahead."""
+
+    values: Array
+    """[B, T]."""
+    predictions: Callable[[], Array] = _no_distribution
+    """Gives a `value_head`'s outputs for those values, if its error asks for them."""
+
+
+def td_fields(bootstrap: Callable[[core.Fields], Bootstrap], gamma: float) -> dict[str, Any]:
+    """Returns `returns`, `td_errors` and what those are made of, but for `ensemble_q_values`.
+
+    `bootstrap` gets the fields of `Fields.ahead`. `gamma` serves a buffer that gives no
+    `n_step_rewards` and `discounts`.
     """
 
     def bootstrap_values(f: core.Fields) -> Array:
-        return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, f.ahead(next_values)))
+        values = f.ahead(lambda ahead: bootstrap(ahead).values)
+        return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, values))
+
+    def bootstrap_predictions(f: core.Fields) -> Array:
+        return jax.lax.stop_gradient(f.ahead(lambda ahead: bootstrap(ahead).predictions()))
 
     return {
         "n_step_rewards": lambda f: f["rewards"],
         "discounts": lambda f: jnp.where(f["terminated"], 0.0, gamma),
-        "ensemble_q_values": q_values,
+        "importance_weights": lambda f: f.for_each_step(1.0),
         "q_values": lambda f: f["ensemble_q_values"].mean(axis=-1),
         "bootstrap_values": bootstrap_values,
+        "bootstrap_predictions": bootstrap_predictions,
         "returns": lambda f: f["n_step_rewards"] + f["discounts"] * f["bootstrap_values"],
         "td_errors": lambda f: f["ensemble_q_values"] - f["returns"][..., None],
     }
@@ -92,6 +106,30 @@ class TDSettings:
         key = fields.key_for("subset")
         return losses.reduce_ensemble(values, self.ensemble_reduction, self.subset_size, key)
 
+    def bootstrap(
+        self, fields: core.Fields, values: Array, predictions: Callable[[], Array]
+    ) -> Bootstrap:
+        """Returns the critics' `values`, reduced, with the distribution of the nearest one."""
+        reduced = self.reduced(values, fields)
+
+        def of_nearest() -> Array:
+            nearest = jnp.abs(values - reduced[..., None]).argmin(axis=-1)
+            return jnp.take_along_axis(predictions(), nearest[..., None, None], axis=2)[:, :, 0]
+
+        return Bootstrap(reduced, of_nearest)
+
+    def of_targets(self, ahead: core.Fields, critics: core.QEnsemble, actions: Array) -> Bootstrap:
+        """Returns the `bootstrap` from the target networks' values of these actions."""
+        values = critics.each(ahead.target, actions)
+        return self.bootstrap(ahead, values, lambda: critics.predictions(ahead.target, actions))
+
+    def error(self, build: core.Builder, value_head: HeadSource = None) -> tl.Layer:
+        """Returns the layer of `td_error`, or the error of a `value_head`."""
+        if (pair := make_value_head(value_head)) is None:
+            return models.build_layer("td_error", self.td_error)
+        build.refuse_changed("td_error", "value_head")
+        return pair.error
+
     def update(
         self,
         build: core.Builder,
@@ -99,11 +137,13 @@ class TDSettings:
         error: tl.Layer,
         lagging: Sequence[tl.Network],
         shared_paths: frozenset[str] = frozenset(),
+        *,
+        fields: core.Derivations,
         **parts: Any,
     ) -> core.Update:
         """Returns the update `value`, whose loss is `losses.TDLoss(error)`.
 
-        The `lagging` networks get targets. Of its other `parts`, `fields` must have `td_fields`.
+        The `lagging` networks get targets. The `fields` must have the `td_fields`.
         """
         if (self.subset_size or 0) > self.ensemble_size:
             raise UsageError(
@@ -116,8 +156,9 @@ class TDSettings:
         return core.Update(
             "value",
             networks,
-            losses={"value_loss": losses.TDLoss(error)},
+            losses={"value_loss": losses.TDLoss(error, is_weighted=True)},
             metrics=self._metrics(error),
+            fields={**fields, "priorities": functools.partial(_priorities, error)},
             step_rule=rule,
             n_steps=self.n_steps(build),
             batch_size=self.value_batch_size,
@@ -150,3 +191,11 @@ class TDSettings:
             "td_error_max": core.Reading(["td_errors", "mask"], tl.MaskedMax()),
             **{f"value_loss_{index}": losses.TDLoss(error, critic=index) for index in indices},
         }
+
+
+def _priorities(error: tl.Layer, f: core.Fields) -> Array:
+    """Returns the size of each step's TD error, or its unweighted cost under a `value_head`."""
+    if "predictions" not in (names := losses.fields_of_error(error)):
+        return jnp.abs(f["td_errors"]).mean(axis=-1)
+    costs = error([f[name] for name in names] if len(names) > 1 else f[names[0]])
+    return jnp.clip(costs.mean(axis=-1), 0, _GREATEST_COST)

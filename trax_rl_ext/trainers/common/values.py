@@ -1,6 +1,7 @@
 """A critic that regresses on the field `returns`: its targets, loss, metrics and fields."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from trax_rl_ext import advantages, buffers, core, hyperparams, losses
@@ -8,7 +9,9 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Count, Factory, Flag, Positive
 from trax_rl_ext.trainers.common.sampled_critic import SampledCritic
+from trax_rl_ext.value_heads import ValueHead
 
+HeadSource = ValueHead | Callable[[], ValueHead] | None
 AnyCritic = core.StateCritic | SampledCritic
 """One with a network to train, from which advantages are estimated."""
 
@@ -32,6 +35,21 @@ class CriticSettings:
         """Returns the value that an output of 1 stands for."""
         return value_scale(self.scale_value_targets, gamma)
 
+    def loss(self, critic: AnyCritic, value_head: HeadSource = None) -> tl.Layer:
+        """Returns the critic's squared error, or the error of its `value_head`."""
+        if (pair := make_value_head(value_head)) is None:
+            return value_loss(critic, self.value_clip)
+        if self.scale_value_targets or self.value_clip is not None:
+            raise UsageError(
+                "A value_head has its own error. Unset scale_value_targets and value_clip."
+            )
+        if "bootstrap_predictions" in losses.fields_of_error(pair.error):
+            raise UsageError(
+                "This value_head bootstraps from a distribution, which advantages do not give. "
+                "Use hl_gauss."
+            )
+        return losses.TDLoss(pair.error)
+
     def targets(
         self, critic: core.Critic, gamma: float, buffer: buffers.LastEpochs
     ) -> core.Targets:
@@ -44,6 +62,17 @@ class CriticSettings:
             margin=self.added_policy_slice_length or 1,
             normalizes_rewards=self.normalize_rewards,
         )
+
+
+def make_value_head(source: HeadSource) -> ValueHead | None:
+    """Returns what the setting `value_head` is or makes."""
+    made = source() if callable(source) and not isinstance(source, tl.Layer) else source
+    if not isinstance(made, ValueHead | None):
+        raise UsageError(
+            "value_head must be one from trax_rl_ext.value_heads, such as hl_gauss(-10, 10) (in "
+            f"gin: @hl_gauss), but is {source!r}."
+        )
+    return made
 
 
 def value_scale(scale_value_targets: bool, gamma: float) -> float:
