@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from trax_rl_ext.layers.products import convolve, matmul
+from trax_rl_ext.layers import convolution
+from trax_rl_ext.layers.convolution import convolve
+from trax_rl_ext.layers.products import matmul
 
 
 @pytest.fixture(params=["cpu", "gpu"])
@@ -68,3 +70,25 @@ def test_so_are_those_of_a_convolution(sides, strides, padding):
     plain = derivatives(jax.lax.conv_general_dilated, None, None, layouts)
     for ours, expected in zip(derivatives(convolve), plain, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kernel_sides", "strides", "padding"),
+    [((4, 2), (2, 2), "VALID"), ((3, 3), (2, 1), "SAME"), ((2, 3), (2, 3), [(1, 0), (-1, 2)])],
+)
+def test_a_convolution_by_patches_is_xlas(kernel_sides, strides, padding, monkeypatch):
+    monkeypatch.setattr(convolution, "_ELEMENTS_IN_CACHE", 1500)  # Two or three images at a time.
+    random = np.random.default_rng(0)
+    sizes = [(6, 9, 7, 3), (*kernel_sides, 3, 5)]
+    operands = tuple(random.normal(size=size).astype(np.float32) for size in sizes)
+
+    def results(function, *more):
+        def loss(operands):
+            return jnp.sin(function(*operands, strides, padding, *more)).sum()
+
+        both = jax.jit(lambda: jax.jvp(jax.value_and_grad(loss), [operands], [operands]))()
+        return jax.tree.leaves(both)
+
+    plain = results(jax.lax.conv_general_dilated, None, None, ("NHWC", "HWIO", "NHWC"))
+    for ours, expected in zip(results(convolution.by_patches), plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4 * np.abs(expected).max())

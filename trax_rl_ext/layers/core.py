@@ -11,6 +11,7 @@ from trax_rl_ext import hyperparams
 from trax_rl_ext.checks import Fraction, Size, checked
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer
+from trax_rl_ext.layers.convolution import convolve
 from trax_rl_ext.layers.frame import Mode
 from trax_rl_ext.layers.initializers import (
     GLOROT_UNIFORM,
@@ -18,7 +19,7 @@ from trax_rl_ext.layers.initializers import (
     Initializer,
     ScaledInitializer,
 )
-from trax_rl_ext.layers.products import convolve, in_bfloat16, matmul
+from trax_rl_ext.layers.products import in_bfloat16, matmul
 from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, ShapeDtype
 

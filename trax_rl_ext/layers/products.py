@@ -1,7 +1,7 @@
-"""Products and convolutions: in a lower precision, and in the forms that suit each device."""
+"""Matrix products: in a lower precision, and in the forms that suit each device."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -78,38 +78,3 @@ def _along_kernel(change: Array, outputs: Array, rows: Array, kernel: Array) -> 
 
 
 _cpu_matmul.defjvps(lambda change, outputs, rows, kernel: jnp.dot(change, kernel), _along_kernel)
-
-
-def convolve(
-    images: Array, kernel: Array, strides: Sequence[int], padding: str | Sequence[tuple[int, int]]
-) -> Array:
-    """Returns images [N, *spatial, I] convolved with a kernel [*spatial, I, O]."""
-    dtype, spatial = jnp.result_type(images, kernel), "DHW"[-len(strides) :]
-    usual = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
-
-    def in_layouts(images: Array, kernel: Array, layouts: tuple[str, str, str] = usual) -> Array:
-        def turned(array: Array, old: str, new: str) -> Array:
-            if old == new:
-                return array
-            barrier = jax.lax.optimization_barrier
-            return barrier(barrier(array).transpose([old.index(axis) for axis in new]))
-
-        images, kernel = map(turned, (images, kernel), usual, layouts)
-        outputs = jax.lax.conv_general_dilated(
-            images, kernel, strides, padding, None, None, layouts
-        )
-        return turned(outputs, layouts[2], usual[2])
-
-    # Inside a loop, XLA has a fast routine only for the usual layouts. Those of these derivatives
-    # are chosen so that their transposes, the gradients, have the usual ones: ten times as fast.
-    on_cpu = jax.custom_jvp(lambda images, kernel: in_layouts(images, kernel))
-    on_cpu.defjvps(
-        lambda change, _, images, kernel: in_layouts(
-            change, kernel, (usual[0], f"{spatial}OI", usual[2])
-        ),
-        lambda change, _, images, kernel: in_layouts(
-            images, change, (f"C{spatial}N", f"I{spatial}O", f"{spatial}NC")
-        ),
-    )
-    product = on_cpu if jax.default_backend() == "cpu" else in_layouts
-    return product(jnp.asarray(images, dtype), jnp.asarray(kernel, dtype))

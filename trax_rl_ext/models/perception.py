@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from trax_rl_ext import layers as tl
 from trax_rl_ext.checks import Flag, Size, checked
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.convolution import convolve
 from trax_rl_ext.layers.frame import n_batch_axes
-from trax_rl_ext.layers.products import convolve, in_bfloat16
+from trax_rl_ext.layers.products import in_bfloat16
 from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, Tree
 
