@@ -1,4 +1,4 @@
-"""Subprocess workers, envpool and gymnax."""
+"""Subprocess workers and envpool."""
 
 import contextlib
 import importlib
@@ -6,7 +6,6 @@ import os
 
 import gin
 import gymnasium
-import jax
 import numpy as np
 import psutil
 import pytest
@@ -15,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 import trax_rl_ext as rl
 from tests.trainers import catalog
 from tests.trainers.catalog import MAML, VPG, have_same_weights, latest, make_small, summary, train
-from trax_rl_ext.envs import Gymnax, pools
+from trax_rl_ext.envs import pools
 from trax_rl_ext.envs.workers import Workers
 from trax_rl_ext.errors import UsageError, WorkerError
 
@@ -130,54 +129,3 @@ def test_every_trainer_runs_on_envpool_repeatably(cls, tmp_path):
 def test_what_envpool_cannot_do_is_refused(settings, message):
     with pytest.raises(UsageError, match=message):
         rl.RLTask(backend="envpool", **settings)
-
-
-def test_gymnax_tells_its_time_limit_from_a_termination():
-    pytest.importorskip("gymnax")
-    task = rl.RLTask(Gymnax("CartPole-v1", {"max_steps_in_episode": 30}))
-    assert (task.backend, task.env_name, task.max_steps) == ("jax", "gymnax/CartPole-v1", 30)
-    env = task.make_env()
-    for push, ends in [(lambda x: 1, (True, False)), (lambda x: x[2] + x[3] > 0, (False, True))]:
-        step = (env.reset(seed=0)[0], 0, False, False)
-        while not any(step[2:4]):
-            step = env.step(int(push(step[0])))
-        assert step[2:4] == ends
-    assert 8 < latest(train(make_small(VPG, task), 8), "rl/avg_return") <= 30
-    with pytest.raises(UsageError, match="Did you mean 'gravity'"):
-        Gymnax("CartPole-v1", {"gravty": 1.0})
-
-
-@pytest.mark.slow
-@jax.numpy_rank_promotion("allow")
-def test_a_task_of_gymnax_is_made_by_its_id_and_steps_as_the_suite_does():
-    gymnax = pytest.importorskip("gymnax")
-    task = rl.RLTask("gymnax/Breakout-MinAtar", env_kwargs={"max_steps_in_episode": 50})
-    assert (task.backend, task.env_name, task.max_steps) == ("jax", "gymnax/Breakout-MinAtar", 50)
-    theirs, params = gymnax.make("Breakout-MinAtar")
-    key, n_ends = jax.random.PRNGKey(0), 0
-    (state, ours), (expected, their_state) = task.jax_env.reset(key), theirs.reset_env(key, params)
-    np.testing.assert_array_equal(ours, expected)
-    step = jax.jit(task.jax_env.step)
-    for key in jax.random.split(key, 30):
-        action = int(key[0] % 3)
-        state, *ours, _ = step(state, action, key)
-        _, their_state, reward, terminated, _, info = theirs.step(key, their_state, action, params)
-        np.testing.assert_equal(
-            *jax.device_get((ours, [info["final_observation"], reward, terminated]))
-        )
-        state, n_ends = their_state if terminated else state, n_ends + terminated
-    assert n_ends > 0
-    with pytest.raises(UsageError, match="Did you mean 'Breakout-MinAtar'"):
-        rl.RLTask("gymnax/Breakout-Minatar")
-
-
-def test_every_environment_of_gymnax_is_a_jax_environment():
-    ids = set(pytest.importorskip("gymnax").registered_envs) - {
-        "MNISTBandit-bsuite"
-    }  # It downloads.
-    for env_id in sorted(ids):
-        env = rl.RLTask(Gymnax(env_id)).make_env()
-        env.reset(seed=0)
-        assert all(
-            np.isfinite(x).all() for x in jax.tree.leaves(env.step(env.action_space.sample()))
-        )

@@ -18,6 +18,9 @@ from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import fitting
 from trax_rl_ext.trajectory import Trajectory
 
+_N_RESET_ROUNDS = 16
+"""Costly resets are made for so small a share of the environments at a time."""
+
 
 class EpochShape(NamedTuple):
     """An epoch collects `n_steps` steps from each of `n_envs` environments."""
@@ -69,11 +72,12 @@ class Rollout:
         """Returns the episodes to go on with, and the steps taken."""
         n_envs, n_steps, whole_episodes = self.shape
         noise_key, reset_key, step_key, start_key = jax.random.split(key, 4)
+        is_lazy = getattr(self.env, "is_reset_costly", False)
         if whole_episodes:
             episodes = self.start(variables, start_key)
 
         def step(now: Episodes, inputs: tuple[Array, Tree, Array]) -> tuple[Episodes, Trajectory]:
-            noise, (*fresh, misfits_of_reset), keys = inputs
+            noise, resets, keys = inputs
             starts = now.n_steps == 0
             decision = self.actor.act(
                 variables, now.memory, now.observations, starts, noise, is_random
@@ -83,12 +87,14 @@ class Rollout:
             )
             count = now.n_steps + 1
             truncated = count >= self.max_steps if self.max_steps else jnp.zeros(n_envs, bool)
-            following = shapes.select(
-                terminated | truncated,
-                (*fresh, jnp.zeros_like(count)),
-                (states, observations, count),
-            )
-            return Episodes._make((*following, decision.memory)), Trajectory(
+            ends = terminated | truncated
+            if is_lazy:
+                *following, misfits_of_reset = self._restarted(ends, resets, states, observations)
+            else:
+                *fresh, misfits_of_reset = resets
+                following = shapes.select(ends, fresh, [states, observations])
+            count = jnp.where(ends, 0, count)
+            return Episodes._make((*following, count, decision.memory)), Trajectory(
                 observations=now.observations,
                 actions=decision.points,
                 rewards=rewards,
@@ -105,9 +111,10 @@ class Rollout:
 
         # Random numbers drawn in bulk cost a fraction of those drawn step by step.
         noise = self.actor.distribution.noise(noise_key, (n_steps, n_envs))
-        fresh = jax.vmap(jax.vmap(self.reset))(jax.random.split(reset_key, (n_steps, n_envs)))
+        reset_keys = jax.random.split(reset_key, (n_steps, n_envs))
+        resets = reset_keys if is_lazy else jax.vmap(jax.vmap(self.reset))(reset_keys)
         keys = jax.random.split(step_key, (n_steps, n_envs))
-        episodes, by_time = scan_unrolled(step, episodes, (noise, fresh, keys))
+        episodes, by_time = scan_unrolled(step, episodes, (noise, resets, keys))
         rows: Trajectory = jax.tree.map(lambda x: x.swapaxes(0, 1), by_time)
         mask = rows.starts.cumsum(axis=1) == 1 if whole_episodes else jnp.ones_like(rows.starts)
         return episodes, rows._replace(mask=mask)
@@ -123,6 +130,21 @@ class Rollout:
         state, observation, reward, terminated, info = stepped(self.env, state, element, key)
         results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
         return state, *results, self._misfits(observation, terminated), self._numbers(info)
+
+    def _restarted(self, ends: Array, keys: Array, states: Tree, observations: Tree) -> Tree:
+        """Returns (states, observations, misfits), of which only those that ended are reset."""
+        n_envs = len(ends)
+
+        def restart_some(carry: tuple[Array, Tree]) -> tuple[Array, Tree]:
+            waiting, old = carry
+            (rows,) = jnp.nonzero(waiting, size=-(-n_envs // _N_RESET_ROUNDS), fill_value=n_envs)
+            fresh = jax.vmap(self.reset)(keys.at[rows].get(mode="clip"))
+            new = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), old, fresh)
+            return waiting.at[rows].set(False, mode="drop"), new
+
+        no_misfits = shapes.zeros(jax.eval_shape(jax.vmap(self.reset), keys)[2])
+        carry = ends, (states, observations, no_misfits)
+        return jax.lax.while_loop(lambda carry: carry[0].any(), restart_some, carry)[1]
 
     def _numbers(self, info: Mapping[str, Any]) -> Tree:
         numbers = [jnp.float32(info.get(key, jnp.nan)) for key in self.info_keys]

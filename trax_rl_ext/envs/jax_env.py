@@ -23,6 +23,7 @@ class JaxEnv(Protocol):
     """One environment as two pure functions. Any object with these five members is one.
 
     The trainer runs many copies, counts steps against `max_steps` and resets finished episodes.
+    It draws a first state for every step ahead of time, unless `is_reset_costly` is set to True.
     """
 
     observation_space: spaces.Space

@@ -15,7 +15,6 @@ from trax_rl_ext.checks import Count, Flag, Fraction, Seed, Size, checked
 from trax_rl_ext.envs import action_masks, history_probe, normalizers
 from trax_rl_ext.envs.copying import copy_env
 from trax_rl_ext.envs.envpool import EnvPoolEnv
-from trax_rl_ext.envs.gymnax import Gymnax
 from trax_rl_ext.envs.jax_env import (
     GymnasiumAdapter,
     JaxEnv,
@@ -25,6 +24,7 @@ from trax_rl_ext.envs.jax_env import (
 )
 from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
 from trax_rl_ext.envs.own_rewards import RewardMeter
+from trax_rl_ext.envs.suites import SUITES
 from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
 from trax_rl_ext.envs.time_limits import emulators_limit, time_limit, with_time_limit
 from trax_rl_ext.envs.twins import TWINS, is_original
@@ -38,16 +38,16 @@ class RLTask:
     """What an agent is trained on.
 
     Args:
-        env: a Gymnasium id, one of gymnax after "gymnax/", a Gymnasium environment (which is
-            copied, not stepped), a `JaxEnv`, a distribution over either kind, or a function that
-            makes one of those.
+        env: a Gymnasium id, that of a JAX suite such as "gymnax/Breakout-MinAtar", a Gymnasium
+            environment (which is copied, not stepped), a `JaxEnv`, a distribution over either
+            kind, or a function that makes one of those.
         gamma: the discount.
         max_steps: a time limit that replaces the environment's own.
         n_envs: how many copies collect experience side by side.
         backend: "jax" compiles the environment into the training loop, and "gymnasium" steps it
             from Python. "auto" compiles a `JaxEnv`, and an id that has a twin. "envpool" takes an
             id from that library, and steps its copies on threads.
-        env_kwargs: passed to `gymnasium.make`, or to the function.
+        env_kwargs: passed to `gymnasium.make` or to the function, or a suite's parameters.
         wrappers: functions from a Gymnasium environment to another, applied in order.
             Logged returns are those beneath them.
         use_action_mask: whether to honour a mask that the environment supplies, in the key
@@ -207,7 +207,9 @@ class RLTask:
             return EnvPoolEnv(env, kwargs, self.settings["max_steps"])
         if isinstance(env, str):
             suite, _, name = env.partition("/")
-            return Gymnax(name, kwargs) if suite == "gymnax" else make_registered(env, **kwargs)
+            return (
+                SUITES[suite](name, kwargs) if suite in SUITES else make_registered(env, **kwargs)
+            )
         if is_jax_env(env):
             return env
         if isinstance(env, gymnasium.Env):
