@@ -81,13 +81,12 @@ def test_an_epoch_is_rounded_up_to_whole_rows_with_a_notice(caplog):
     assert train(trainer).n_interactions == 64
 
 
-def test_policy_gradient_collects_whole_episodes_unless_there_is_no_time_limit(caplog):
+def test_policy_gradient_collects_whole_episodes_and_so_asks_for_a_time_limit():
     limited = train(catalog.VPG(probes.rooms_task(), n_eval_episodes=0))
     assert (limited.n_trajectories_per_epoch, limited.n_interactions_per_epoch) == (8, None)
     assert 8 <= limited.n_interactions <= 8 * probes.TIME_LIMIT
-    assert "time limit" not in caplog.text
-    assert catalog.VPG(rl.RLTask(probes.Rooms)).n_interactions_per_epoch == 128
-    assert "no time limit, so a return counts at most 8 rewards" in caplog.text
+    with pytest.raises(UsageError, match=r"Rooms has no time limit.*Set RLTask\.max_steps"):
+        catalog.VPG(rl.RLTask(probes.Rooms))
 
 
 def test_a_subclass_changes_a_default_by_assigning_it_and_a_made_trainer_is_fixed():

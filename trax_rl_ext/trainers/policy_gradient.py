@@ -1,6 +1,5 @@
 """Vanilla policy gradient, or REINFORCE (Williams 1992)."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -8,13 +7,12 @@ import gin
 
 from trax_rl_ext import advantages, core, distributions, losses, models
 from trax_rl_ext import layers as tl
+from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Factory, Group, LayerSource, settings
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trainer import Trainer
 from trax_rl_ext.trainers import common
 from trax_rl_ext.trainers.common import hooks
-
-_logger = logging.getLogger(__name__)
 
 
 @gin.configurable
@@ -23,7 +21,7 @@ class PolicyGradientTrainer(Trainer):
     """Minimises −⟨G·log π⟩, with no critic. Its hooks are those of `ActorCriticTrainer`.
 
     A return G counts the rewards up to the episode's end or the epoch's, whichever is first.
-    So by default an epoch is whole episodes, if the task has the time limit that they need.
+    So by default an epoch is whole episodes, which need a time limit.
     """
 
     on_policy: ClassVar[bool] = True
@@ -61,16 +59,13 @@ class PolicyGradientTrainer(Trainer):
         return hooks.default_policy_metrics(self)
 
     def default_epoch(self) -> core.EpochShape:
-        if (limit := self.task.max_steps_to_plan_for) is not None:
-            return core.EpochShape(8, limit, whole_episodes=True)
-        epoch = core.EpochShape.of_steps(self.task.n_envs, 128)
-        _logger.warning(
-            "%s has no time limit, so a return counts at most %d rewards. If episodes last longer, "
-            "set RLTask.max_steps, or a greater n_interactions_per_epoch.",
-            self.task.env_name,
-            epoch.n_steps,
-        )
-        return epoch
+        if (limit := self.task.max_steps_to_plan_for) is None:
+            raise UsageError(
+                f"{self.task.env_name} has no time limit, and {type(self).__name__} counts rewards "
+                "only to the end of an epoch. Set RLTask.max_steps, or an n_interactions_per_epoch "
+                "that gives each environment many episodes."
+            )
+        return core.EpochShape(8, limit, whole_episodes=True)
 
     def declare(self, build: core.Builder) -> core.Algorithm:
         distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
