@@ -35,6 +35,7 @@ _ONE_EPOCH = Case("ppo_cartpole_4_envs", bindings=("train_rl.n_epochs = 1",))
 _RATES = (f"linear_decay.max_value = {[k / 100_000 for k in range(1, 65)]}",)
 # Reports in the last tenth give returns that compare with those of PureJaxRL's last epoch.
 _AGENTS = Case("ppo_cartpole_4_envs", "purejaxrl", bindings=("train_rl.report_every = 50_000",))
+_PONG_IN_ENVPOOL = ("RLTask.env = 'Pong-v5'", "RLTask.backend = 'envpool'")
 
 SUITES = {
     "cpu": {
@@ -44,6 +45,11 @@ SUITES = {
         "sac": Case("sac_pendulum", "rejax"),
         "cheetah": Case("ppo_halfcheetah", "sbx"),
         "cheetah_envpool": Case("ppo_halfcheetah", "sbx", bindings=("RLTask.backend = 'envpool'",)),
+    },
+    "images": {
+        "breakout": Case("ppo_breakout_minatar", "rejax"),
+        "pong": Case("ppo_pong", "sb3"),
+        "pong_envpool": Case("ppo_pong", "sb3", bindings=_PONG_IN_ENVPOOL),
     },
     "population": {
         **_cold_and_warm("16_seeds", _ONE_EPOCH._replace(n_seeds=16)),

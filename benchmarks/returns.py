@@ -1,10 +1,13 @@
-"""Trains shipped configs on several seeds, and scores them in Gymnasium's own environments.
+"""Trains shipped configs on several seeds, and scores them in the original environments.
 
-python -m benchmarks.returns [CONFIG...] [--n_seeds=3] [--config=BINDING]...
+python -m benchmarks.returns [CONFIG...] [--n_seeds=3] [--config=BINDING]... [--runs=DIR]
+
+With `--runs`, the run folders are kept there, and a later call goes on from them.
 """
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -16,17 +19,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
+import numpy as np
 
 import trax_rl_ext as rl
 
 N_EPISODES = 50
-# Meta-learning, and its low level, are scored by `benchmarks.adaptation`. Pong takes a day.
-_LEFT_OUT = "^bench/|maml|subgoal|pong|_bc_"
+# Meta-learning, and its low level, are scored by `benchmarks.adaptation`. Pong takes hours.
+_LEFT_OUT = "^bench/|maml|subgoal|pong"
+_RECORDED = "pendulum/mixed-v0"
+_MINATAR = {"asterix": 15, "breakout": 28, "freeway": 58, "space_invaders": 131}
 CONFIGS = [x for x in rl.workflows.shipped_configs() if not re.search(_LEFT_OUT, x)]
 PUBLISHED = {
     "a2c_cartpole": "500 (Zoo, 500k)",
     "awr_halfcheetah": "3808 (AWR, 1M)",
     "awr_lunarlander": "193 (AWR, 1M)",
+    "c51_cartpole": "481 (CleanRL, 500k)",
     "dqn_acrobot": "−77 (Zoo, 100k)",
     "dqn_cartpole": "500 (Zoo, 50k)",
     "ppo_acrobot": "−74 (Zoo, 1M)",
@@ -38,6 +45,10 @@ PUBLISHED = {
     "td3_pendulum": "−152 (Zoo, 20k)",
     "trpo_cartpole": "500 (Zoo, 100k)",
     "trpo_pendulum": "−175 (Zoo, 100k)",
+} | {
+    f"{trainer}_{game}_minatar": f"{value} (gymnax's PPO, 10M)"
+    for trainer in ("ppo", "pqn")
+    for game, value in _MINATAR.items()
 }
 """A return, with its source and steps. docs/results.md names the sources."""
 
@@ -45,27 +56,50 @@ PUBLISHED = {
 class Outcome(NamedTuple):
     """One finished run."""
 
-    greedy_return: float
+    returns: np.ndarray
+    """Of greedy episodes."""
     n_interactions: int
-    seconds: float
 
 
-def train(config: str, seed: int, folder: str | Path, bindings: Sequence[str] = ()) -> float:
+def train(
+    config: str, seed: int, folder: str | Path, bindings: Sequence[str] = (), n_seeds: int = 1
+) -> float:
     """Trains with the binary, and returns how many seconds that took."""
-    flags = [f"--config_file={config}", f"--seed={seed}", f"--output_dir={folder}"]
-    flags += [f"--config={binding}" for binding in bindings]
+    flags = [f"--config_file={config}", f"--seed={seed}", f"--n_seeds={n_seeds}"]
+    flags += [f"--output_dir={folder}", *(f"--config={binding}" for binding in bindings)]
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "trax_rl_ext.rl_trainer", *flags], check=True)
     return time.perf_counter() - start
 
 
-def train_and_score(config: str, seed: int, bindings: Sequence[str] = ()) -> Outcome:
-    """Trains with the binary, and then plays the saved policy."""
-    with tempfile.TemporaryDirectory() as folder:
-        seconds = train(config, seed, folder, bindings)
-        summary = json.loads(Path(folder, "summary.json").read_bytes())
-        greedy_return = score(rl.load_policy(folder), original(summary["env"]))
-    return Outcome(greedy_return, summary["n_interactions"], seconds)
+def train_and_play(
+    config: str, runs: Path, n_seeds: int = 3, bindings: Sequence[str] = ()
+) -> list[Outcome]:
+    """Trains the seeds from 0 on in a folder of `runs`, and then plays each saved policy."""
+    if re.search("^iql_|_bc_", config):
+        record_pendulum(runs)
+    train(config, 0, runs / config, bindings, n_seeds)
+    outcomes = []
+    for path in sorted((runs / config).rglob("summary.json")):
+        summary = json.loads(path.read_bytes())
+        if summary["env"] in gymnasium.registry or summary["env"].startswith("popgym-"):
+            env = original(summary["env"])
+        else:  # It exists only in JAX.
+            rl.workflows.load_config([config], bindings)
+            env = rl.RLTask().make_env()
+        outcomes.append(Outcome(play(rl.load_policy(path.parent), env), summary["n_interactions"]))
+    return outcomes
+
+
+def record_pendulum(runs: Path) -> None:
+    """Makes the dataset of the offline configs: 50 episodes each of a poor and a good policy."""
+    os.environ["MINARI_DATASETS_PATH"] = str(datasets := runs / "datasets")
+    if (datasets / _RECORDED).exists():
+        return
+    for n_interactions in (1500, 20_000):
+        teacher = runs / f"teacher_{n_interactions}"
+        train("td3_pendulum", 0, teacher, [f"train_rl.n_interactions = {n_interactions}"])
+        rl.workflows.evaluate_run(teacher, n_episodes=50, temperature=1.0, record=_RECORDED)
 
 
 def original(env_id: str) -> gymnasium.Env:
@@ -74,8 +108,13 @@ def original(env_id: str) -> gymnasium.Env:
 
 
 def score(policy: rl.TrainedPolicy, env: gymnasium.Env) -> float:
-    """Returns the mean greedy return, from a plain loop that shares nothing with the trainers."""
-    total = 0.0
+    """Returns the mean greedy return."""
+    return float(play(policy, env).mean())
+
+
+def play(policy: rl.TrainedPolicy, env: gymnasium.Env) -> np.ndarray:
+    """Returns greedy returns, from a plain loop that shares nothing with the trainers."""
+    totals = np.zeros(N_EPISODES)
     with env:
         for episode in range(N_EPISODES):
             observation, _ = env.reset(seed=episode)
@@ -83,9 +122,9 @@ def score(policy: rl.TrainedPolicy, env: gymnasium.Env) -> float:
             is_over = False
             while not is_over:
                 observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
-                total += float(reward)
+                totals[episode] += float(reward)
                 is_over = terminated or truncated
-    return total / N_EPISODES
+    return totals
 
 
 def brief(value: float) -> str:
@@ -99,16 +138,17 @@ def main() -> None:
     parser.add_argument("configs", nargs="*", default=CONFIGS)
     parser.add_argument("--n_seeds", type=int, default=3)
     parser.add_argument("--config", action="append", default=[], dest="bindings")
+    parser.add_argument("--runs", type=Path)
     options = parser.parse_args()
-    print(
-        "| Config | Steps | Median return | Each seed | Published | Seconds |\n" + "|---" * 6 + "|"
-    )
-    for config in options.configs:
-        runs = [train_and_score(config, seed, options.bindings) for seed in range(options.n_seeds)]
-        returns, counts, seconds = zip(*runs, strict=True)
-        median, each = brief(statistics.median(returns)), ", ".join(map(brief, returns))
-        cells = [f"`{config}`", f"{max(counts):,}", median, each, PUBLISHED.get(config, "")]
-        print(f"| {' | '.join(cells)} | {max(seconds):.0f} |", flush=True)
+    print("| Config | Steps | Median return | Each seed | Published |\n" + "|---" * 5 + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for config in options.configs:
+            folder = options.runs or Path(scratch)
+            runs = train_and_play(config, folder, options.n_seeds, options.bindings)
+            means, n_steps = [x.returns.mean() for x in runs], max(x.n_interactions for x in runs)
+            median, each = brief(statistics.median(means)), ", ".join(map(brief, means))
+            cells = [f"`{config}`", f"{n_steps:,}", median, each, PUBLISHED.get(config, "")]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

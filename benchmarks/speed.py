@@ -3,10 +3,10 @@
 python -m benchmarks.speed [--suite=cpu] [CASE...] [--n_rounds=3] [--peers=DIR --peer_envs=DIR]
                            [--baseline=CHECKOUT]
 
-`--peers` holds bench_rejax.py, bench_sbx.py and bench_purejaxrl.py. `--peer_envs` holds their
-virtual environments, rejax and sb; without it they run in this one. The first two get a workload
-and a seed, and their last line is JSON with `env_steps_per_s`. The third gets a number of seeds,
-and prints `steps/s=X return=Y`. `--baseline` is another checkout to take turns with.
+`--peers` holds bench_rejax.py, bench_sbx.py, bench_sb3.py and bench_purejaxrl.py. `--peer_envs`
+holds their virtual environments, rejax and sb; without it they run in this one. The first three get
+a workload and a seed, and their last line is JSON with `env_steps_per_s`. The last gets a number of
+seeds, and prints `steps/s=X return=Y`. `--baseline` is another checkout to take turns with.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from benchmarks import processes
 from benchmarks.cases import SUITES, Case
 
 _CHECKOUT = Path(__file__).parent.parent
-_PEER_ENVS = {"rejax": "rejax", "purejaxrl": "rejax", "sbx": "sb"}
+_PEER_ENVS = {"rejax": "rejax", "purejaxrl": "rejax", "sbx": "sb", "sb3": "sb"}
 _UNSAVED = """
 import json, sys, gin, trax_rl_ext as rl
 config, seed, n_seeds, bindings = json.loads(sys.argv[1])

@@ -30,6 +30,7 @@ TARGETS = {
     "dqn_cartpole": (475, 150_000),
     "dqn_repeat_first": (0.95, 600_000),
     "dqn_repeat_previous": (0.95, 600_000),
+    "iql_pendulum": (-250, 30_000),
     "mpo_pendulum": (-200, 40_000),
     "ppo_acrobot": (-90, 1_000_000),
     "ppo_cartpole": (475, 150_000),
@@ -57,12 +58,21 @@ ADAPTED_TARGETS = {name: {3: -12} for name in adaptation.CONFIGS if name.endswit
     ("config", "backend"),
     [*((name, "auto") for name in TARGETS), ("ppo_cartpole", "gymnasium")],
 )
-def test_a_shipped_config_reaches_its_return(config, backend):
+def test_a_shipped_config_reaches_its_return(config, backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "")  # So that the benchmark's value is taken back.
     least_return, budget = TARGETS[config]
-    binding = f"RLTask.backend = {backend!r}"
-    runs = [returns.train_and_score(config, seed, [binding]) for seed in SEEDS]
+    runs = returns.train_and_play(config, tmp_path, bindings=[f"RLTask.backend = {backend!r}"])
     assert max(run.n_interactions for run in runs) <= budget
-    assert statistics.median(run.greedy_return for run in runs) >= least_return
+    assert statistics.median(run.returns.mean() for run in runs) >= least_return
+
+
+def test_bits_are_flipped_to_random_goals_only_with_hindsight(tmp_path):
+    def success_rate(folder, *bindings):
+        runs = returns.train_and_play("dqn_her_bits", tmp_path / folder, bindings=bindings)
+        return statistics.median((run.returns > -15).mean() for run in runs)
+
+    assert success_rate("with") >= 0.9
+    assert success_rate("without", "DQNTrainer.hindsight = None") < 0.1
 
 
 @pytest.mark.parametrize("config", ADAPTED_TARGETS)
