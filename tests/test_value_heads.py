@@ -62,7 +62,7 @@ def test_the_heads_give_the_means():
         value_heads.quantiles(2),
     )
     means = [pair.head(outputs).item() for pair in pairs]
-    assert means == pytest.approx([3, 2.5, outputs.mean()])
+    assert means == pytest.approx([3, 2.5, float(outputs.mean())])
 
 
 def test_the_quantile_error_of_each_critic_agrees_with_loops():

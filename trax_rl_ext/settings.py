@@ -60,6 +60,10 @@ __all__ = [
 
 _Class = TypeVar("_Class", bound=type)
 _Part = TypeVar("_Part")
+_KINDS = (
+    *(Count, Factory, Flag, Fraction, Location, NonNegative, Positive, Real, Seed, Size),
+    *(LayerSource, OptimizerSource, ScheduleSource),
+)
 _OWN_ARGUMENTS = "_own_arguments"
 
 
@@ -163,6 +167,19 @@ def settings(cls: _Class) -> _Class:
 def own_arguments(instance: Any) -> dict[type, dict[str, Any]]:
     """Returns what each constructor that a subclass has written by hand was called with."""
     return dict(vars(instance).get(_OWN_ARGUMENTS, {}))
+
+
+def refuse_undecorated(cls: type) -> None:
+    """Raises `UsageError` if a class declares what can only be settings, without `@settings`."""
+    for base in cls.__mro__:
+        if "__dataclass_fields__" not in vars(base):
+            kinds = inspect.get_annotations(base)
+            for name, value in vars(base).items():
+                if kinds.get(name) in _KINDS or isinstance(value, Group):
+                    raise UsageError(
+                        f"{base.__name__} declares {name} as a setting. Decorate the class with "
+                        "@rl.settings."
+                    )
 
 
 def _has_settings(cls: type) -> bool:

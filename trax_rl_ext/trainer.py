@@ -27,6 +27,7 @@ from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.hidden_weights import refuse_hidden_weights
 from trax_rl_ext.records.idle_hooks import refuse_idle_overrides
 from trax_rl_ext.records.metrics import STEP
+from trax_rl_ext.records.own_code import is_own
 from trax_rl_ext.records.trainer_config import config_of
 from trax_rl_ext.runtime import compile_cache, display, driving, epochs, loop, members, starting
 from trax_rl_ext.runtime.checkpointer import Checkpointer, Subject
@@ -48,6 +49,7 @@ from trax_rl_ext.settings import (
     Size,
     checked,
     own_arguments,
+    refuse_undecorated,
     settings,
 )
 from trax_rl_ext.stored_policy import describe_policy
@@ -122,6 +124,12 @@ class Trainer(abc.ABC):
         shape = epochs.requested(type(self).__name__, self.task, *sizes) or self.default_epoch()
         if shape.whole_episodes:
             self.n_trajectories_per_epoch = shape.n_envs
+        elif shape.n_envs != self.task.n_envs:  # No setting could record it.
+            raise UsageError(
+                f"{type(self).__name__}.default_epoch asks for {shape.n_envs} environments, but "
+                f"RLTask.n_envs is {self.task.n_envs}. Return "
+                "core.EpochShape.of_steps(self.task.n_envs, n_interactions)."
+            )
         else:
             self.n_interactions_per_epoch = shape.n_envs * shape.n_steps
         return shape
@@ -130,6 +138,7 @@ class Trainer(abc.ABC):
         if not isinstance(self.task, RLTask):
             raise UsageError(f"task must be an RLTask, as in RLTask('CartPole-v1'): {self.task!r}.")
         compile_cache.enable()
+        refuse_undecorated(type(self))
         refuse_idle_overrides(type(self))
         self._refuse_other_actions()
         self._builder = build = core.Builder(
@@ -159,7 +168,9 @@ class Trainer(abc.ABC):
     def _check(self) -> None:
         """Raises `UsageError` if a run would not fit in memory, or a layer fails."""
         self._check_parts()
-        self._driver.signature  # noqa: B018
+        state = self._driver.signature
+        if self._algorithm.value_of is not None and is_own(type(self)):
+            self._valuation.check(state.variables, self.task.observed_space)
 
     def _check_parts(self) -> None:
         self._builder.check()
@@ -208,7 +219,10 @@ class Trainer(abc.ABC):
     @functools.cached_property
     def _valuation(self) -> Valuation:
         if self._algorithm.value_of is None:
-            raise UsageError(f"{type(self).__name__} has no critic. Use an actor-critic trainer.")
+            raise UsageError(
+                f"{type(self).__name__} has no critic. Use an actor-critic trainer, or give your "
+                "own core.Algorithm a value_of."
+            )
         return Valuation(self._lone_actor, self._builder.paths, self._algorithm.value_of)
 
     @checked

@@ -135,7 +135,7 @@ def test_segments_split_episodes_and_pad_the_last_piece():
     for world, batch in batches(Segments(N_SLOTS, GAMMA, 2, length=3), range(N_ENVS * N_SLOTS)):
         check_each_is_drawn_once(batch["observations"][:, 0], world.piece_starts(3))
         check_steps(world, batch, 2, to_the_rows_end=True)
-        assert batch["_memory"] == batch["_ahead"]["_memory"] == {}
+        assert "_memory" not in batch | batch["_ahead"]  # Each segment starts from a blank one.
         for observations, mask in zip(batch["observations"], batch["mask"], strict=True):
             first = world.steps[observations[0]]
             piece = [step.observation for step in first.episode[first.time :][:3]]

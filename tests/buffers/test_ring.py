@@ -20,20 +20,20 @@ def epoch(rows=ROWS):
     """Every step aims at 99, and a terminating one pays as if it had met that."""
 
     def column(of_step):
-        return np.array(
+        return jnp.array(
             [[of_step(e, t, e is row[-1]) for e in row for t in range(len(e) - 1)] for row in rows]
         )
 
     def observations(offset):
         goals = column(lambda e, t, _: e[t + offset])
-        return {"achieved_goal": goals, "desired_goal": np.full_like(goals, 99)}
+        return {"achieved_goal": goals, "desired_goal": jnp.full_like(goals, 99)}
 
     terminated = column(lambda e, t, _: e[t] in TERMINATING)
     is_last = column(lambda e, t, goes_on: t == len(e) - 2 and not goes_on)
     starts = column(lambda e, t, _: t == 0)
     return Trajectory(
         observations(0),
-        np.zeros(starts.shape),
+        jnp.zeros(starts.shape),
         terminated - 1.0,
         terminated,
         is_last & ~terminated,
@@ -131,7 +131,7 @@ def test_goals_come_from_the_rest_of_a_finished_episode(strategy, prioritization
 def test_without_a_rule_for_ends_a_success_ends_nothing_under_another_goal():
     relabel = Relabeling(Hindsight(), lambda *goals: (outcome(*goals)[0], None), 4, GAMMA)
     ring, new = Ring(16, GAMMA, relabel=relabel), epoch()
-    new.rewards[1, 0] = -1  # That end was a failure.
+    new = new._replace(rewards=new.rewards.at[1, 0].set(-1))  # That end was a failure.
     batch = drawn(ring, filled(ring, new))
     names, goals = (batch["observations"][key] for key in ("achieved_goal", "desired_goal"))
     np.testing.assert_array_equal(

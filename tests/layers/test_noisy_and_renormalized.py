@@ -82,6 +82,6 @@ def test_after_the_warm_up_both_modes_give_the_same_values_and_other_gradients()
         )
 
     (in_training, training_gradient), (in_use, gradient) = run("train"), run("eval")
-    assert in_training == pytest.approx(in_use, rel=1e-4)
+    np.testing.assert_allclose(in_training, in_use, rtol=1e-4)
     np.testing.assert_allclose(training_gradient, 0, atol=1e-5)
     np.testing.assert_allclose(gradient, 6.001**-0.5, rtol=1e-5)

@@ -274,6 +274,12 @@ def host_code(state, new):
     return state, new._replace(rewards=np.sign(new.rewards))
 
 
+def reading_another_network(algorithm, build):
+    other = build.network("other", tl.Dense(1))
+    fields = {"other": lambda f: f.result_of(other).outputs[..., 0]}
+    return algorithm.with_changes("policy", fields=fields, losses={"other": tl.Select(["other"])})
+
+
 MISTAKES = {
     r"Extended\.declare must return a core\.Algorithm, but returns None": lambda *_: None,
     "must begin with what build.policy returned": lambda x, _: dataclasses.replace(
@@ -284,7 +290,9 @@ MISTAKES = {
     "no update 'polcy'. Did you mean 'policy'": lambda x, _: x.with_changes("polcy"),
     "their attribute `network`": lambda x, _: x.with_changes("policy", networks=[x.actor]),
     "two networks named 'policy'": lambda _, build: build.network("policy", tl.Dense(1)),
-    r"cost_model must map .* to \[B, T, 1\]": lambda _, build: build.network("cost", tl.Dense(2)),
+    r"network 'cost' must map .* to \[B, T, 1\]": lambda _, build: build.network(
+        "cost", tl.Dense(2)
+    ),
     "calls build.policy twice": lambda x, build: build.policy(Linear, x.actor.distribution),
     r"acting layers must map .* to \[B, T, 2\]": lambda x, _: x.with_acting(tl.Dense(3)),
     "an extra 'n' already": lambda x, _: x.with_extras(n=0).with_extras(n=1),
@@ -308,6 +316,37 @@ MISTAKES = {
         fields={"entropy": lambda _: 1 / 0}
     ),
     "my_loss must say which fields it reads": with_policy(losses={"my_loss": tl.Dense(1)}),
+    "'entropy' reads 'log_probs' reads 'entropy'": with_policy(
+        fields={"entropy": lambda f: f["log_probs"], "log_probs": lambda f: f["entropy"]}
+    ),
+    "'own' reads itself, but replaces none": with_policy(
+        fields={"own": lambda f: f["own"]}, metrics={"own": tl.Select(["own"])}
+    ),
+    "No term reads the field 'next_observations', so replacing": with_policy(
+        fields={"next_observations": lambda f: f["observations"]}
+    ),
+    "No term reads the field 'dist_input'. Did you mean 'dist_inputs'": with_policy(
+        fields={"dist_input": lambda f: 2 * f["dist_inputs"]}
+    ),
+    "the field 'entropy' must have a value for each step.*for_each_step": with_policy(
+        fields={"entropy": lambda _: jnp.zeros(())}
+    ),
+    "No loss of the update 'policy' has a gradient .* network 'policy'": lambda x, _: (
+        x.with_changes(
+            "policy", fields={"dist_inputs": lambda f: f.frozen(x.actor.network).outputs}
+        )
+    ),
+    "network 'other', but no update trains that": reading_another_network,
+    r"value_of\(run, actions\) failed: TypeError": lambda x, _: dataclasses.replace(
+        x, value_of=lambda run: run(x.actor.network).outputs[..., 0]
+    ),
+    r"value_of must return one value for each step.*\[3, 1, 2\]": lambda x, _: dataclasses.replace(
+        x, value_of=lambda run, actions: run(x.actor.network).outputs
+    ),
+    "Ring.n_slots is 3, but each environment needs at least 14": lambda x, _: dataclasses.replace(
+        x, buffer=rl.buffers.Ring(3, 0.9)
+    ),
+    "TargetNetworks.tau must be a number from 0 to 1": lambda x, _: core.TargetNetworks([], 2.0),
     "policy has no target network": lambda x, _: x.with_changes(
         "policy", fields={"entropy": lambda f: f.target(x.actor.network)}
     ),
@@ -318,6 +357,37 @@ MISTAKES = {
 def test_a_mistake_is_named_when_the_trainer_is_made(message, change):
     with pytest.raises(UsageError, match=message):
         toy(change)
+
+
+def test_a_field_replaces_a_stored_or_derived_one_and_can_read_what_it_replaces():
+    def shifted(algorithm, _):
+        for name, shift in [("n_step_rewards", 100), ("returns", 20), ("returns", 3)]:
+            fields = {name: lambda f, name=name, shift=shift: f[name] + shift}
+            algorithm = algorithm.with_changes("value", fields=fields)
+        return algorithm
+
+    plain, changed = (
+        small(catalog.DQN, change).sample_fields("value") for change in (lambda x, _: x, shifted)
+    )
+    np.testing.assert_allclose(changed["returns"] - plain["returns"], 123, rtol=1e-6)
+    np.testing.assert_allclose(changed["td_errors"] - plain["td_errors"], -123, rtol=1e-6)
+
+
+def test_a_default_epoch_cannot_overrule_the_tasks_environments():
+    class Lonely(PPO):
+        def default_epoch(self):
+            return core.EpochShape(1, 16, whole_episodes=False)
+
+    with pytest.raises(UsageError, match=r"asks for 1 environments, but RLTask\.n_envs is 4"):
+        Lonely(rl.RLTask("CartPole-v1", n_envs=4))
+
+
+def test_settings_without_their_decorator_are_refused():
+    class Forgetful(PPO):
+        body: rl.settings.LayerSource = rl.models.MLPBody
+
+    with pytest.raises(UsageError, match=r"declares body as a setting\. Decorate the class"):
+        Forgetful(rl.RLTask("CartPole-v1"))
 
 
 def test_a_fraction_of_a_step_is_refused_in_phases():

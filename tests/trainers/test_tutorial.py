@@ -17,9 +17,14 @@ from trax_rl_ext import workflows
 from trax_rl_ext.errors import RunFolderError
 
 PAGE = ROOT / "docs/new_algorithm.md"
-EXAMPLES = dict(zip(("vmpo", "rnd", "lagrangian"), blocks(PAGE, "python"), strict=True))
 CONFIGS = {
     "vmpo": ["train_rl.trainer = @VMPOTrainer", "RLTask.env = 'CartPole-v1'"],
+    "dsac": [
+        "train_rl.trainer = @DiscreteSACTrainer",
+        "RLTask.env = 'CartPole-v1'",
+        "dsac.DiscreteSACTrainer.n_warmup_interactions = 16",
+        "dsac.DiscreteSACTrainer.buffer_size = 1000",
+    ],
     "rnd": ["train_rl.trainer = @RNDTrainer", "RLTask.env = @Lock"],
     "lagrangian": [
         "train_rl.trainer = @LagrangianTrainer",
@@ -27,6 +32,7 @@ CONFIGS = {
         "RLTask.info_keys = ['cost']",
     ],
 }
+EXAMPLES = dict(zip(CONFIGS, blocks(PAGE, "python"), strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +91,8 @@ def test_the_multiplier_holds_the_cost_at_a_limit_that_ppo_exceeds_twofold(modul
 
 @pytest.mark.integration
 @pytest.mark.parametrize(
-    "name", [pytest.param("vmpo", marks=pytest.mark.slow), "rnd", "lagrangian"]
+    "name",
+    [*(pytest.param(x, marks=pytest.mark.slow) for x in ("vmpo", "dsac")), "rnd", "lagrangian"],
 )
 def test_sixteen_seeds_resume_bit_for_bit(name, modules, tmp_path):
     for folder, n_epochs in [("parts", 2), ("parts", 4), ("whole", 4)]:
@@ -125,3 +132,16 @@ def test_a_new_trainer_takes_memory_and_extra_terms_and_loads_and_exports(module
     assert train(trainer).history["metrics/spread"][-1][1] < 0
     policy = rl.load_policy(tmp_path / "run")
     assert workflows.export_policy(policy, "onnx", tmp_path / "policy.onnx").is_checked
+
+
+@pytest.mark.integration
+def test_the_config_of_a_run_made_in_python_imports_its_trainer_and_repeats(modules, tmp_path):
+    settings = {"seed": 3, "n_warmup_interactions": 16, "buffer_size": 1000, "n_eval_episodes": 0}
+    task = rl.RLTask("CartPole-v1")
+    first = modules["dsac"].DiscreteSACTrainer(task, output_dir=tmp_path / "first", **settings)
+    train(first, 3)
+    text = (tmp_path / "first/config.gin").read_text("utf-8")
+    assert text.startswith("import dsac\n")
+    assert "Trainer.seed" not in text
+    workflows.load_config([tmp_path / "first/config.gin"])
+    assert have_same_weights(workflows.train_rl(tmp_path / "again"), first)

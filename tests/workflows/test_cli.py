@@ -198,7 +198,7 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monke
         ("--config=PPOTrainer.epsilon = %EPSILON", "The macro %EPSILON has no value"),
         ("--config=PPOTrainer.policy_lr_schedule = @linear_decay", "linear_decay.max_value"),
         ("--config=PPOTrainer.policy_distribution = @Gaussian", "as in Gaussian.std = 0.3"),
-        ("--config=train_rl.trainer = @ActorCriticTrainer", "must define policy_loss"),
+        ("--config=train_rl.trainer = @ActorCriticTrainer", "must set on_policy"),
         ("--config=PPOTrainer.n_replay_epochs = 2", "on-policy"),
         ("--config=include 'missing.gin'", "missing.gin"),
         ("--config=import no_such_module", "no_such_module"),

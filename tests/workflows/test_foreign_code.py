@@ -65,7 +65,7 @@ def test_a_module_that_the_run_does_not_need_is_not_asked_for(directory, tmp_pat
         (["RLTask.env_kwargs = {'env_id': 'planted.x:Y-v0'}"], "--import=planted.x "),
         (["import planted", "RLTask.env = 'Planted-v0'"], "--import=planted "),
         (["from planted import x", "RLTask.wrappers = [@unheard]"], "--import=planted.x "),
-        (["# Your own modules: planted", "train_rl.trainer = @Unheard"], "--import=planted "),
+        (["import planted", "train_rl.trainer = @Unheard"], "--import=planted "),
         (["import planted", "# Version of RLTask.env: 0, by Python 3.11"], "--import=planted "),
         (["RLTask.env = @unheard"], "--import=MODULE"),
         (["include 'other.gin'"], "includes no file"),

@@ -39,8 +39,18 @@ class Replay(abc.ABC):
     has_history: ClassVar[bool] = True
     """Whether a row of a batch is a sequence, which memory can run over."""
 
+    @staticmethod
+    def least_slots(n_steps: int, length: int) -> int:
+        """Returns the room for an epoch of `n_steps`, each of which may end an episode."""
+        return max(2 * n_steps, length) + 2
+
     def init(self, example: Trajectory) -> Storage:
         """Returns the contents of an empty buffer."""
+        if self.n_slots < (least := self.least_slots(example.mask.shape[1], self.length)):
+            raise UsageError(
+                f"{type(self).__name__}.n_slots is {self.n_slots}, but each environment needs at "
+                f"least {least}, for an epoch's steps with their successors. Raise it."
+            )
         return Storage.empty(example, self.n_slots)
 
     def add(self, contents: Storage, new: Trajectory, epoch: Array) -> tuple[Storage, Storage]:

@@ -66,6 +66,10 @@ def _load(
             reader.statements += statements_in(text, source, [STORED])
     of_run = user_modules.modules_of_ids(gin_tables.bound().values())
     with reader.installed():
+        for binding, source in flags:  # The files may name what these modules define.
+            if binding.startswith("import "):
+                with blamed_on(source):
+                    gin.parse_config(reader.translate(binding.partition("\n")[0], source))
         for path in paths:
             with blamed_on(str(path)):
                 gin.parse_config_file(str(path))

@@ -14,6 +14,7 @@ from trax_rl_ext.buffers import Buffer
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.critics import Runner
+from trax_rl_ext.core.fields import Changed
 from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.core.returns import ReturnTracker
 from trax_rl_ext.core.rollout import EpochShape
@@ -60,7 +61,7 @@ class Algorithm:
     n_offline_epochs: int | None = None
     """After so many, the environment takes over from the dataset. None means never."""
     value_of: Callable[[Runner, Array], Array] | None = None
-    """Maps (a runner, actions) to the critic's values, for `Trainer.values`."""
+    """Maps (a runner, the greedy actions) to the critic's values, [B, T], for `Trainer.values`."""
     value_unit: Callable[[TrainState], Any] = lambda state: 1.0
     """The reward that a value of 1 stands for."""
     checks: Sequence[Callable[["Algorithm"], None]] = ()
@@ -102,6 +103,11 @@ class Algorithm:
         names, and None removes one. `prepare` and `after_step` follow the update's own.
         """
         old = self.update_named(name)
+        if "fields" in changes:
+            changes["fields"] = {
+                key: derive and Changed(derive, old.fields.get(key))
+                for key, derive in changes["fields"].items()
+            }
         for part in changes.keys() & {"losses", "metrics", "fields"}:
             joined = {**getattr(old, part), **changes[part]}
             changes[part] = {key: value for key, value in joined.items() if value is not None}
@@ -165,8 +171,9 @@ class Algorithm:
         tags += [*after.totals, *(f"info/{key}" for key in self.info_keys)]
         state = state.with_tags(tags)._replace(buffer=self.buffer.init(example))
         experience = self.buffer.add(state.buffer, example, state.epoch)[1]
+        trained_or_held = self.frozen.union(*(update.paths for update in self.updates))
         for update in self.updates:
-            state = update.init(state, experience)
+            state = update.init(state, experience, trained_or_held)
         return self._follow_schedules(state)
 
     def experience_after(self, state: TrainState, played: Trajectory) -> Tree:

@@ -99,11 +99,26 @@ class Builder:
         self.actor = Actor(network, distribution)
         return self.actor
 
-    def network(self, name: str, model: LayerSource, n_outputs: int | None = 1) -> tl.Network:
-        """Returns the network of a model from observations to [B, T, n_outputs], or to anything."""
-        layer = build_layer(f"{name}_model", model)
+    def network(
+        self,
+        name: str,
+        model: LayerSource,
+        n_outputs: int | None = 1,
+        *,
+        setting: str | None = None,
+    ) -> tl.Network:
+        """Returns the network of a model on observations.
+
+        Args:
+            name: of the network, with which the paths of its layers begin.
+            model: a layer, or a function without arguments that makes one.
+            n_outputs: what it is checked to give, [B, T, n_outputs]. None allows any shape.
+            setting: what an error calls the model.
+        """
+        setting = setting or f"The model of the network {name!r}"
+        layer = build_layer(setting, model)
         network = self.bound(name, tl.Serial(self._encoder(layer), layer))
-        self._add(f"{name}_model", network, n_outputs and [n_outputs])
+        self._add(setting, network, n_outputs and [n_outputs])
         self.observers.append(network)
         return network
 

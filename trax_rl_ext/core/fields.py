@@ -1,6 +1,7 @@
 """`Fields`: a batch, and all that terms can read of it by name."""
 
 import contextlib
+import difflib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -23,6 +24,16 @@ from trax_rl_ext.trajectory import Trajectory
 
 Derivations = Mapping[str, Callable[["Fields"], Tree]]
 """By a field's name, the function that computes it from the others."""
+
+
+class Changed(NamedTuple):
+    """A field that `Algorithm.with_changes` has given an update, and any that it had before."""
+
+    derive: Callable[["Fields"], Tree]
+    earlier: Callable[["Fields"], Tree] | None
+
+    def __call__(self, fields: "Fields") -> Tree:
+        return self.derive(fields)
 
 
 class Context(NamedTuple):
@@ -55,17 +66,21 @@ class Context(NamedTuple):
 class Fields:
     """A batch, and what can be derived from it. A field is computed when it is first read.
 
-    Names that begin with an underscore are not offered to extra terms.
+    A derived field replaces a stored one of its name. While it is computed, that name means what
+    it replaces. Names that begin with an underscore are not offered to extra terms.
     """
 
     def __init__(self, context: Context, derivations: Derivations, mode: Mode | None) -> None:
         """With `mode` None, networks create the variables that they lack."""
         self.variables = context.variables
         self._context = context
-        self._values = dict(context.batch)
+        self._values = {k: v for k, v in context.batch.items() if k not in derivations}
         self._derivations = derivations
         self._mode = mode
         self._results: dict[tl.Network, Result] = {}
+        self._under_way: list[tuple[str, Callable[[Fields], Tree]]] = []
+        self.with_gradients: set[tl.Network] = set()
+        """The networks that have run so far in a way that lets a gradient reach their weights."""
 
     @classmethod
     def of(cls, state: TrainState, rows: Trajectory, fields: Derivations | None = None) -> "Fields":
@@ -73,6 +88,9 @@ class Fields:
         return cls(Context.of(state, rows.fields(), state.key_for("fields")), fields or {}, "eval")
 
     def __getitem__(self, name: str) -> Tree:
+        names = [name for name, _ in self._under_way]
+        if names[-1:] == [name]:
+            return self._replaced(*self._under_way[-1])
         if name not in self._values:
             if name not in self._derivations:
                 known = self._public_names
@@ -80,9 +98,29 @@ class Fields:
                     f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
                     f"update are: {', '.join(known)}."
                 )
-            with blaming(f"the field {name!r}"):
-                self._values[name] = self._derivations[name](self)
+            if name in names:
+                circle = " reads ".join(map(repr, [*names[names.index(name) :], name]))
+                raise UsageError(f"the field {circle}. Break that circle.")
+            self._values[name] = self._derived(name, self._derivations[name])
         return self._values[name]
+
+    def stored(self, name: str, default: Tree = None) -> Tree:
+        """Returns a field as the batch has it, or `default` if it has none."""
+        return self._context.batch.get(name, default)
+
+    def refuse_idle_changes(self) -> None:
+        """Raises `UsageError` if a field that was meant to replace another has not been read."""
+        for name, derive in self._derivations.items():
+            if not isinstance(derive, Changed) or name in self._values:
+                continue
+            read = [x for x in self._derivations if x in self._values and x[0] != "_"]
+            if derive.earlier or name in self._context.batch:
+                raise UsageError(
+                    f"No term reads the field {name!r}, so replacing it would change nothing. "
+                    f"Replace one of those that they read: {', '.join(sorted(read))}."
+                )
+            if nearest := difflib.get_close_matches(name, read, n=1, cutoff=0.9):
+                raise UsageError(f"No term reads the field {name!r}. Did you mean {nearest[0]!r}?")
 
     @property
     def extras(self) -> Mapping[str, Tree]:
@@ -122,10 +160,7 @@ class Fields:
             starts = jnp.zeros_like(self["starts"])
             batch = {"observations": self["next_observations"], "starts": starts, "mask": ~starts}
             times = None
-        context = self._context._replace(
-            variables=self.variables, batch=batch, key=self.key_for("_ahead")
-        )
-        values = function(Fields(context, {}, self._mode))
+        values = function(self._on(batch, self.key_for("_ahead")))
         if times is None:
             return values
         return jax.tree.map(
@@ -145,7 +180,7 @@ class Fields:
             "starts": (self["starts"], jnp.zeros_like(self["starts"])),
         }
         batch = {k: jax.tree.map(lambda *x: jnp.concatenate(x), *pair) for k, pair in pairs.items()}
-        both = Fields(self._context._replace(variables=self.variables, batch=batch), {}, self._mode)
+        both = self._on(batch, self._context.key)
         values, n_rows = function(both), len(self["mask"])
         self.variables = both.variables
         return shapes.index(values, slice(n_rows)), shapes.index(values, slice(n_rows, None))
@@ -168,7 +203,7 @@ class Fields:
         wanted = self.variables.at(network.paths).weights.keys()
         if not wanted <= self._context.target_weights.keys():
             raise UsageError(
-                f"{network.path_of(network.layer)} has no target network. Give an update "
+                f"{network.name} has no target network. Give an update "
                 "targets=TargetNetworks([...]) with it."
             )
         return self._with_weights(self._context.target_weights, network, more, "target", mode)
@@ -179,6 +214,7 @@ class Fields:
         One that treats each row by itself, as a model does, can take a large batch in pieces.
         """
         (variables, steps), key = self._start(), self._context.key
+        self.with_gradients.add(network)
         if self._mode is None:
             result = network.init(variables, inputs, key, steps)
         elif is_by_rows:
@@ -191,6 +227,27 @@ class Fields:
     @property
     def _public_names(self) -> list[str]:
         return sorted(name for name in {*self._values, *self._derivations} if name[0] != "_")
+
+    def _derived(self, name: str, derive: Callable[["Fields"], Tree]) -> Tree:
+        self._under_way.append((name, derive))
+        try:
+            with blaming(f"the field {name!r}"):
+                return derive(self)
+        finally:
+            self._under_way.pop()
+
+    def _replaced(self, name: str, derive: Callable[["Fields"], Tree]) -> Tree:
+        if isinstance(derive, Changed) and derive.earlier:
+            return self._derived(name, derive.earlier)
+        if name not in self._context.batch:
+            raise UsageError(f"the field {name!r} reads itself, but replaces none of that name.")
+        return self._context.batch[name]
+
+    def _on(self, batch: Batch, key: Array) -> "Fields":
+        context = self._context._replace(variables=self.variables, batch=batch, key=key)
+        other = Fields(context, {}, self._mode)
+        other.with_gradients = self.with_gradients
+        return other
 
     def _with_weights(
         self,

@@ -98,21 +98,30 @@ class Objective:
         """The paths of the losses' layers, whose weights are trained too."""
         return paths_of(term.network for term in self.all_losses.values())
 
-    def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
-        """Returns the variables with the terms' own, after checking every term."""
+    def init(self, context: Context, update: str, trained: frozenset[str]) -> Fields:
+        """Returns the fields after checking every term. Their variables include the terms' own."""
         fields = Fields(context, self.derivations, mode=None)
-        for term in self.terms.values():
+        for term in self.losses.values():
             term(fields)
+        run_by_losses = set(fields.with_gradients)
+        for term in self.metrics.values():
+            term(fields)
+        fields.with_gradients = run_by_losses
         context = context._replace(variables=fields.variables)
         for name, term in self.losses.items():
-            loss = self.loss_function(context, losses=[name])
-            if term.is_extra and not _has_gradient(loss, context.weights_at(trained)):
+            if term.is_extra and not self.has_gradient(context, trained, [name]):
                 raise UsageError(
                     f"{term.label} has no gradient with respect to the weights of the {update} "
                     "update, so it would train nothing. Let it read a field that carries "
                     "gradient there, or move it to extra_metrics."
                 )
-        return context.variables
+        return fields
+
+    def has_gradient(
+        self, context: Context, paths: frozenset[str], losses: Iterable[str] | None = None
+    ) -> bool:
+        """Whether the losses reach weights at these paths. It is structure: a factor 0 passes."""
+        return _has_gradient(self.loss_function(context, losses=losses), context.weights_at(paths))
 
     def fields(self, context: Context) -> Fields:
         """Returns those that the terms would read when they are measured."""
@@ -162,8 +171,6 @@ def _to_scalar(output: Any, mask: Array) -> Array:
 
 
 def _has_gradient(loss: LossFunction, weights: Collection) -> bool:
-    """Whether a cotangent reaches the weights. That is structure, so a factor of 0 passes."""
-
     def pull_back(cotangent: Array, weights: Collection) -> Any:
         return jax.vjp(loss, weights, has_aux=True)[1](cotangent)
 

@@ -9,6 +9,7 @@ import optax
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
+from trax_rl_ext.checks import Fraction, Size, check
 from trax_rl_ext.layers.frame import Collection
 from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array
@@ -21,6 +22,10 @@ class TargetNetworks:
     networks: Sequence[tl.Network]
     tau: float
     sync_freq: int = 1
+
+    def __post_init__(self) -> None:
+        check("TargetNetworks.tau", self.tau, Fraction)
+        check("TargetNetworks.sync_freq", self.sync_freq, Size)
 
     def init(self, weights: Collection) -> Collection:
         """Returns real copies, since an array cannot be donated twice."""

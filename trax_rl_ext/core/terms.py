@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext import shapes
 from trax_rl_ext.checks import Real, check
 from trax_rl_ext.core.fields import Derivations, Fields
 from trax_rl_ext.core.objective import Objective, Term
@@ -16,7 +17,7 @@ from trax_rl_ext.distributions import Distribution
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.lr_schedules import Schedule
 from trax_rl_ext.models.building import LayerSource, build_layer, takes_argument
-from trax_rl_ext.shapes import Tree
+from trax_rl_ext.shapes import Array, Tree
 
 ExtraTerms = Mapping[str, LayerSource | tuple[LayerSource, Any]]
 """By key, a term, or for a loss (term, weight), where the weight is a number or a schedule."""
@@ -113,8 +114,7 @@ class Terms:
 
         def read(fields: Fields) -> tuple[Tree, ...]:
             # Selecting the padding out keeps a NaN that the layer makes there from any gradient.
-            stack = tuple(fields[name] for name in names)
-            return jax.tree.map(lambda x: tl.clear_padding(x, fields["mask"]), stack)
+            return tuple(_without_padding(name, fields[name], fields["mask"]) for name in names)
 
         return Term(label, self._network(tag, label, layer), read, names)
 
@@ -138,6 +138,15 @@ class Terms:
             )
         self._labels[tag] = label
         return tl.Network(layer, f"terms/{tag}", self._paths)
+
+
+def _without_padding(name: str, field: Tree, mask: Array) -> Tree:
+    if any(jnp.shape(x)[: mask.ndim] != mask.shape for x in jax.tree.leaves(field)):
+        raise UsageError(
+            f"the field {name!r} must have a value for each step, {[*mask.shape]} and any further "
+            f"axes, but is {shapes.describe(field)}. Fields.for_each_step makes that of a number."
+        )
+    return jax.tree.map(lambda x: tl.clear_padding(x, mask), field)
 
 
 def _with_weight(label: str, entry: Any, may_have_one: bool) -> tuple[Any, Schedule | None]:

@@ -73,7 +73,7 @@ class Update:
     def also_training(
         self, network: tl.Network, rule: GradientStep, losses: Mapping[str, tl.Layer]
     ) -> "Update":
-        """Returns it with more losses, and a network that has its own optimiser on one gradient.
+        """Returns a copy with more losses, and a network with its own optimiser on one gradient.
 
         So a temperature or a multiplier has its own rate, and no part in the clipping of the rest.
         """
@@ -112,12 +112,19 @@ class Update:
                 experience = prepare(state, experience)
         return self.batches(experience, self.batch_size)  # type: ignore[misc]
 
-    def init(self, state: TrainState, example: Tree) -> TrainState:
-        """Adds the terms' own variables and the optimiser's slots, and checks every term."""
+    def init(self, state: TrainState, example: Tree, trained_or_held: frozenset[str]) -> TrainState:
+        """Adds the terms' own variables and the optimiser's slots, and checks every term.
+
+        `trained_or_held` are the paths that any update trains, or that are frozen on purpose.
+        """
         batches = self.draw(state, example)
         batch = batches.take(batches.plan(state.key, 1)[0])
         context = Context.of(state, batch, state.key_for("weights"))
-        context = context._replace(variables=self.objective.init(context, self.name, self.paths))
+        fields = self.objective.init(context, self.name, self.paths)
+        context = context._replace(variables=fields.variables)
+        self._refuse_untrained(context, fields.with_gradients, trained_or_held)
+        read = {name: fields[name] for name in (*self.step_rule.watches, *self._read_after_step)}
+        fields.refuse_idle_changes()
         slots = self.step_rule.init(context.weights_at(self.paths))
         for group in slots.keys() & state.slots.keys():
             if shapes.signature(slots[group]) != shapes.signature(state.slots[group]):
@@ -131,7 +138,6 @@ class Update:
             n_steps=state.n_steps | {self.name: jnp.zeros((), jnp.int32)},
         )
         if self.after_step:
-            read = self.objective.evaluate(context, "eval", (), self._read_after_step).fields
             state = state.with_tags(self._after_step(state, read).totals)
         return state
 
@@ -185,6 +191,32 @@ class Update:
     def log(self, state: TrainState, values: Mapping[str, Any], counts: Any = True) -> TrainState:
         """Logs facts about this update's steps."""
         return state.logging({self._tag(name): value for name, value in values.items()}, counts)
+
+    def _refuse_untrained(
+        self, context: Context, are_run: set[tl.Network], trained_or_held: frozenset[str]
+    ) -> None:
+        """Tracing a gradient takes time, so it only confirms what the calls of networks suggest."""
+        with_weights = frozenset(context.variables.weights) - self.frozen
+        for network in self.networks:
+            own = network.paths & with_weights
+            if (
+                own
+                and not own & paths_of(are_run)
+                and not self.objective.has_gradient(context, own)
+            ):
+                raise UsageError(
+                    f"No loss of the update {self.name!r} has a gradient with respect to its "
+                    f"network {network.name!r}, which would never change. Let a loss read it with "
+                    "Fields.result_of, or take it out of the update."
+                )
+        for network in sorted(are_run, key=lambda network: network.name):
+            idle = (network.paths & with_weights) - trained_or_held
+            if idle and self.objective.has_gradient(context, idle):
+                raise UsageError(
+                    f"A loss of the update {self.name!r} has a gradient with respect to the "
+                    f"network {network.name!r}, but no update trains that. List it in an update, "
+                    "or read it with Fields.frozen."
+                )
 
     @property
     def _read_after_step(self) -> list[str]:

@@ -6,13 +6,15 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from trax_rl_ext import layers as tl
-from trax_rl_ext import shapes
+from trax_rl_ext import shapes, spaces
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.critics import Runner, runner
+from trax_rl_ext.core.user_code import blaming
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
 from trax_rl_ext.layers.network import Result
@@ -66,6 +68,21 @@ class Valuation:
         gradient = jax.grad(last_value)(shapes.zeros(encoded(self.actor.network)))
         parts = [x.reshape(*steps.mask.shape, -1) for x in jax.tree.leaves(gradient)]
         return jnp.abs(jnp.concatenate(parts, axis=-1)).sum(axis=-1)
+
+    def check(self, variables: tl.Variables, space: spaces.Space) -> None:
+        """Raises `UsageError` unless `read` gives a value for each step. Nothing is computed."""
+
+        def of_blanks(variables: tl.Variables) -> Array:
+            rows = shapes.index(spaces.blank_observations(space, 3), np.s_[:, None])
+            with blaming("value_of(run, actions)"):
+                run = runner(variables, rows, _episodes(rows))
+                return self.read(run, self._greedy_actions(run))
+
+        if getattr(values := jax.eval_shape(of_blanks, variables), "shape", None) != (3, 1):
+            raise UsageError(
+                "value_of must return one value for each step, [B, T], but for B = 3 and T = 1 it "
+                f"returns {shapes.describe(values)}."
+            )
 
     def reads_actions(self, variables: tl.Variables, observations: Tree) -> bool:
         """Whether the values of such observations, [B, ...], depend on the action."""

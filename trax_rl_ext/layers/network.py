@@ -43,9 +43,9 @@ class Network:
     """
 
     def __init__(self, layer: Layer, name: str | None = None, paths: Paths | None = None) -> None:
-        self.layer = layer
+        self.layer, self.name = layer, name or layer.name
         self._paths = Paths() if paths is None else paths
-        self._paths.add(layer, name or layer.name)
+        self._paths.add(layer, self.name)
 
     @property
     def paths(self) -> frozenset[str]:

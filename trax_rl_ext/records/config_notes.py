@@ -1,12 +1,11 @@
 """The comments of `config.gin`, which say what gin's language cannot."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 _VERSION = re.compile(r"^# Version of (\S+): (\w+), by Python (\S+)$", re.MULTILINE)
 _UNBOUND = re.compile(r"^# Gin does not know (\S+) = (.*)$", re.MULTILINE)
-_MODULES = re.compile(r"^# Your own modules: (.*)$", re.MULTILINE)
 
 
 class Version(NamedTuple):
@@ -22,15 +21,12 @@ class Notes(NamedTuple):
     versions: Mapping[str, Version]
     unbound: Mapping[str, str]
     """The settings of classes that are no configurables."""
-    modules: Sequence[str]
 
     def text(self) -> str:
         """Returns the comments."""
         lines = [f"Gin does not know {key} = {text}" for key, text in sorted(self.unbound.items())]
         for key, version in sorted(self.versions.items()):
             lines.append(f"Version of {key}: {version.digest}, by Python {version.python}")
-        if self.modules:
-            lines.append(f"Your own modules: {' '.join(self.modules)}")
         return "".join(f"# {line}\n" for line in lines)
 
 
@@ -38,4 +34,4 @@ def read_notes(text: str) -> Notes:
     """Returns the notes in the text of a `config.gin`."""
     text = text.replace("\r\n", "\n")
     versions = {key: Version(digest, python) for key, digest, python in _VERSION.findall(text)}
-    return Notes(versions, dict(_UNBOUND.findall(text)), " ".join(_MODULES.findall(text)).split())
+    return Notes(versions, dict(_UNBOUND.findall(text)))

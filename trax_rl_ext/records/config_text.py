@@ -125,13 +125,14 @@ class RunConfig:
         for key in kept:  # It grows by the macros that these name, and those that they name.
             if "%" in bindings[key]:
                 kept += {*_MACRO.findall(bindings[key])} & bindings.keys() - {*kept}
-        lines, last_owner = [f"{line}\n" for line in self._imports], None
+        imports = dict.fromkeys([*self._imports, *map("import {}".format, self._modules)])
+        lines, last_owner = [f"{line}\n" for line in imports], None
         for key in sorted(kept, key=lambda key: key.rpartition(".")):
             owner = key.rpartition(".")[0]
             lines += ["\n"] * (owner != last_owner) + [f"{key} = {bindings[key]}\n"]
             last_owner = owner
         unbound = {key: self._texts[key] for key in self._unknown_to_gin & self._texts.keys()}
-        notes = Notes(self._code.versions | self._objects.versions, unbound, self._modules)
+        notes = Notes(self._code.versions | self._objects.versions, unbound)
         return f"{''.join(lines)}\n{notes.text()}".strip() + "\n"
 
     @property

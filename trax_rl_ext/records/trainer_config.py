@@ -50,6 +50,8 @@ def config_of(trainer: "Trainer", arguments: _Arguments, inputs: Mapping[str, st
     # So it does with those of a base whose constructor a user's class with settings has called.
     others = [cls for cls in classes if declaring in cls.__mro__[1:] or is_own(declaring)]
     shadows = {f"{cls.__name__}.{name}" for cls in others if cls is not declaring for name in own}
+    if is_own(declaring):
+        shadows |= {f"{cls.__name__}.{name}" for cls in classes for name in NOT_BOUND}
     shadows |= {f"{cls.__name__}.{name}" for cls, x in arguments.items() for name in x}
     made = {"train_rl.trainer": type(trainer), "train_rl.task": type(trainer.task)}
     own_classes = {key: cls for key, cls in made.items() if is_own(cls)}

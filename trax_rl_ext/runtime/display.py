@@ -52,6 +52,9 @@ def describe(
         f"{name} on {task.env_name} ({task.backend} backend)",
         f"observations: {task.observed_space}",
         f"actions: {task.action_space}",
+        f"buffer: {_buffer(algorithm.buffer)}",
+        *[f"warm-up: {algorithm.n_warmup_interactions:,} interactions"]
+        * bool(algorithm.n_warmup_interactions),
         *(f"frozen: {path}" for path in sorted(algorithm.frozen)),
     ]
 
@@ -81,7 +84,12 @@ def _update_lines(update: core.Update, state: core.TrainState, experience: Tree)
     for network in update.networks:
         weights = network.nested(state.variables)[0]
         n_weights = sum(array.size for array in jax.tree.leaves(weights))
-        lines.append(f"network, {n_weights:,} weights: {network.layer!r}")
+        lines.append(f"network {network.name!r}, {n_weights:,} weights: {network.layer!r}")
+    if targets := update.targets:
+        names = ", ".join(network.name for network in targets.networks)
+        lines.append(
+            f"target networks: {names}; tau {targets.tau:g}, sync_freq {targets.sync_freq}"
+        )
     branches = {
         f"loss {tag}{_weight(term)}": _term_lines(term, inputs.get(tag, ()))
         for tag, term in objective.all_losses.items()
@@ -95,6 +103,12 @@ def _update_lines(update: core.Update, state: core.TrainState, experience: Tree)
         "fields:",
         *(f"  {name}: {shapes.describe(value)}" for name, value in fields.items()),
     ]
+
+
+def _buffer(buffer: object) -> str:
+    attributes = getattr(buffer, "__dict__", {})
+    numbers = (f"{k} {v:g}" for k, v in attributes.items() if type(v) in (int, float))
+    return ", ".join([type(buffer).__name__, *numbers])
 
 
 def _weight(term: Term) -> str:

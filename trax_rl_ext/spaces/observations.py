@@ -63,7 +63,8 @@ def _signature(leaf: Space) -> ShapeDtype:
 
 def _fault(leaf: Space, column: np.ndarray) -> str | None:
     if column.shape[1:] != leaf.shape:
-        return f"has shape {column.shape[1:]}"
+        is_one = column.shape == leaf.shape
+        return f"has shape {column.shape[1:]}" + ". Give a list of observations" * is_one
     with np.errstate(over="ignore"):
         is_wrong = ~np.isfinite(column.astype(np.float32))
     is_wrong |= fitting.changed_by_storing(leaf, column)

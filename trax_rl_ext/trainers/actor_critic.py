@@ -57,7 +57,8 @@ class ActorCriticTrainer(Trainer):
         """Returns the policy and the critic."""
         distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
         actor = build.policy(self.network_settings.policy_model, distribution)
-        network = build.network("value", self.network_settings.critic_model(actor))
+        model = self.network_settings.critic_model(actor)
+        network = build.network("value", model, setting="value_model")
         return actor, core.StateCritic(network, self.critic_settings.scale(self.task.gamma))
 
     def declare(self, build: core.Builder) -> core.Algorithm:

@@ -7,7 +7,7 @@ import gin
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import core, models, optimizers
+from trax_rl_ext import core, losses, models, optimizers
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Flag, settings
 from trax_rl_ext.shapes import Array, Tree
@@ -61,6 +61,9 @@ class CrossQTrainer(SACTrainer):
     def _joint_fields(self, sac: core.Algorithm, critics: core.QEnsemble) -> dict[str, Any]:
         td, (policy, gaussian) = self.td_settings, (sac.actor.network, sac.actor.distribution)
         log_temperature = sac.policy_update.fields["log_temperature"]
+        head = common.make_value_head(self.network_settings.value_head)
+        reads = losses.fields_of_error(head.error) if head else ()
+        has_head, moves = head is not None, "bootstrap_predictions" in reads
 
         def next_actions(ahead: core.Fields) -> tuple[Array, Array]:
             dist_inputs = ahead.frozen(policy).outputs
@@ -70,7 +73,6 @@ class CrossQTrainer(SACTrainer):
         def outputs(both: core.Fields) -> Tree:
             runs: list[core.Runner] = [both.result_of]
             runs += [functools.partial(both.target, mode="train")] * self.target_critics
-            has_head = self.network_settings.value_head is not None
             parts = [critics.each, critics.predictions] if has_head else [critics.each]
             return [[part(run, both["actions"]) for part in parts] for run in runs]
 
@@ -85,9 +87,9 @@ class CrossQTrainer(SACTrainer):
             "_next": lambda f: f.ahead(next_actions),
             "_joint": lambda f: f.beside_next(outputs, actions=(f["actions"], f["_next"][0])),
             "ensemble_q_values": lambda f: f["_joint"][0][0][0],
-            "predictions": lambda f: f["_joint"][0][0][1],
+            "predictions": (lambda f: f["_joint"][0][0][1]) if has_head else None,
             "bootstrap_values": lambda f: bootstrap(f).values,
-            "bootstrap_predictions": lambda f: bootstrap(f).predictions(),
+            "bootstrap_predictions": (lambda f: bootstrap(f).predictions()) if moves else None,
         }
 
 

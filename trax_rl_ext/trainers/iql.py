@@ -56,7 +56,9 @@ class IQLTrainer(Trainer):
         distribution = common.make_distribution(self.policy_distribution, self.task.action_space)
         actor = build.policy(networks.policy_model, distribution)
         critics = networks.q_ensemble(build, actor, td.ensemble_size)
-        baseline = core.StateCritic(build.network("state_value", self.state_value_model))
+        baseline = core.StateCritic(
+            build.network("state_value", self.state_value_model, setting="state_value_model")
+        )
         shared = networks.shared_paths(actor, critics.networks)
 
         def bootstrap(ahead: core.Fields) -> common.Bootstrap:

@@ -53,7 +53,6 @@ class StoredConfig(NamedTuple):
         of_ids = user_modules.modules_of_ids(values)
         names = {
             *(x.module for x in self.statements if isinstance(x, reading.Import)),
-            *self.notes.modules,
             *user_modules.modules_of_ids(envs),
             *filter(user_modules.can_be_imported, of_ids),
         }

@@ -48,7 +48,7 @@ class InnerStep:
 
     def init(self, context: Context) -> tl.Variables:
         """Returns the variables with the terms' own, after checking every term."""
-        return self.objective.init(context, self.name, self._paths | self.objective.paths)
+        return self.objective.init(context, self.name, self._paths | self.objective.paths).variables
 
     def apply(
         self, context: Context, index: Array | int, first_order: bool = False

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import jax
 import jax.numpy as jnp
 
-from trax_rl_ext import layers as tl
 from trax_rl_ext.buffers import Batch, shuffled_passes
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.fields import Context, Fields
@@ -75,7 +74,7 @@ class MetaObjective(Objective):
         gradient = {self.inner.names[-1]: gradient_label(inner.losses.values())}
         return inner.checked_values | gradient | super().checked_values
 
-    def init(self, context: Context, update: str, trained: frozenset[str]) -> tl.Variables:
+    def init(self, context: Context, update: str, trained: frozenset[str]) -> Fields:
         one_task = context._replace(batch=jax.tree.map(lambda x: x[0], context.batch))
         return self._outer.init(one_task, update, trained)
 

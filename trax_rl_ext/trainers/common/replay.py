@@ -93,7 +93,7 @@ class ReplaySettings:
             two_episodes = 2 * (task.max_steps_to_plan_for or 0) or _TAPE_WITHOUT_TIME_LIMIT
             kind, batch_size = buffers.Tape, max(_BATCH_SIZE, two_episodes)
             length = _longest_on_tape(min(x or batch_size for x in batch_sizes), task.max_steps)
-        least = n_envs * (max(2 * n_steps, length) + 2)
+        least = n_envs * kind.least_slots(n_steps, length)
         if self.buffer_size < least:
             raise UsageError(
                 f"buffer_size is {self.buffer_size}, but must be at least {least}: each of the "

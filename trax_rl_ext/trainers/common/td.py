@@ -50,6 +50,10 @@ def td_fields(bootstrap: Callable[[core.Fields], Bootstrap], gamma: float) -> di
     `n_step_rewards` and `discounts`.
     """
 
+    def n_step_rewards(f: core.Fields) -> Array:
+        stored = f.stored("n_step_rewards")
+        return f["rewards"] if stored is None else stored
+
     def bootstrap_values(f: core.Fields) -> Array:
         values = f.ahead(lambda ahead: bootstrap(ahead).values)
         return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, values))
@@ -58,9 +62,9 @@ def td_fields(bootstrap: Callable[[core.Fields], Bootstrap], gamma: float) -> di
         return jax.lax.stop_gradient(f.ahead(lambda ahead: bootstrap(ahead).predictions()))
 
     return {
-        "n_step_rewards": lambda f: f["rewards"],
-        "discounts": lambda f: jnp.where(f["terminated"], 0.0, gamma),
-        "importance_weights": lambda f: f.for_each_step(1.0),
+        "n_step_rewards": n_step_rewards,
+        "discounts": lambda f: f.stored("discounts", jnp.where(f["terminated"], 0.0, gamma)),
+        "importance_weights": lambda f: f.stored("importance_weights", f.for_each_step(1.0)),
         "q_values": lambda f: f["ensemble_q_values"].mean(axis=-1),
         "bootstrap_values": bootstrap_values,
         "bootstrap_predictions": bootstrap_predictions,

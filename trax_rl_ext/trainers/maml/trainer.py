@@ -193,4 +193,5 @@ class MAMLTrainer(Trainer):
         is_head = self.inner_settings.baseline == "value_head"
         source = self.value_model or (models.Value if is_head else models.MLPValue)
         model = self._value_layer = models.build_layer("value_model", source)
-        return (build.network("value", on_body(actor.model, model) if is_head else model),)
+        model = on_body(actor.model, model) if is_head else model
+        return (build.network("value", model, setting="value_model"),)
