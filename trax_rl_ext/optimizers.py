@@ -30,6 +30,8 @@ class Optimizer:
 
     default_learning_rate = 1e-3
     """What `learning_rate` would be if nobody had chosen it."""
+    hides_rate = False
+    """Whether the rate is inside the transformation, and `learning_rate` only a factor of 1."""
 
     @checked
     def __init__(
@@ -62,6 +64,13 @@ class Optimizer:
         changes, slots = self._transformation(learning_rate).update(gradients, slots, weights)
         decayed = jax.tree.map(lambda weight: (1 - self.weight_decay_rate) * weight, weights)
         return optax.apply_updates(decayed, changes), slots
+
+
+def from_optax(transformation: optax.GradientTransformation) -> Optimizer:
+    """Returns the optimiser that takes the steps of a finished transformation, as they are."""
+    made = Optimizer(lambda factor: optax.chain(transformation, optax.scale(factor)), 1.0, 0.0, None)
+    made.hides_rate = True
+    return made
 
 
 def norm(gradients: Tree) -> Array:

@@ -137,7 +137,7 @@ def test_a_module_of_nnx_inside_a_function_is_refused():
     # NNX reaches into JAX, so it cannot be imported until Flax has caught up with a release.
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     linear = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
-    with pytest.raises(UsageError, match=r"a subclass of tl\.Layer"):
+    with pytest.raises(UsageError, match=r"Use tl\.FromFlax"):
         refuse_hidden_weights([tl.Fn("Hiding", lambda x: linear(x))])
 
 
@@ -151,6 +151,6 @@ def test_a_module_of_flax_inside_a_function_is_refused():
         lambda x: dense.apply(variables, x),
         lambda x: dense.apply({"params": weights}, x),
     ):
-        with pytest.raises(UsageError, match=r"a subclass of tl\.Layer"):
+        with pytest.raises(UsageError, match=r"Use tl\.FromFlax"):
             refuse_hidden_weights([tl.Fn("Hiding", function)])
     refuse_hidden_weights([tl.Fn("Given", lambda w, x: dense.apply({"params": w}, x))])

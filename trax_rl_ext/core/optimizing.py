@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from trax_rl_ext import hyperparams, lr_schedules
 from trax_rl_ext.checks import check
@@ -13,11 +14,11 @@ from trax_rl_ext.core.step_rules import GradientStep
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.diagnostics import explain
 from trax_rl_ext.models.building import takes_nothing
-from trax_rl_ext.optimizers import Optimizer
+from trax_rl_ext.optimizers import Optimizer, from_optax
 
 _logger = logging.getLogger(__name__)
 
-OptimizerSource = Optimizer | Callable[[], Optimizer]
+OptimizerSource = Optimizer | optax.GradientTransformation | Callable[[], Any]
 ScheduleSource = Callable[..., Any] | None
 """A schedule, a function without arguments that returns one, or None for the optimiser's rate."""
 
@@ -34,17 +35,24 @@ def gradient_step(
 
     Args:
         name: of the optimiser's state, which is usually that of its update.
-        optimizer: one from `rl.optimizers`, or a function that makes one.
+        optimizer: one from `rl.optimizers` or Optax, or a function that makes one.
         schedule: of the learning rate, over the update's steps. None means the optimiser's rate.
         shared_paths: layers for which all rules that list them keep one state.
         prefix: of the settings `optimizer` and `lr_schedule` in errors, if it is not `name_`.
     """
     prefix = f"{name}_" if prefix is None else prefix
     made = optimizer() if takes_nothing(optimizer) else optimizer  # type: ignore[operator]
+    if isinstance(made, optax.GradientTransformation):
+        if schedule is not None:
+            raise UsageError(
+                f"{prefix}optimizer is one of Optax, which has its rate inside. Give it the schedule "
+                f"too, as in optax.adam(schedule), and set {prefix}lr_schedule to None."
+            )
+        made = from_optax(made)
     if not isinstance(made, Optimizer):
         raise UsageError(
             f"{prefix}optimizer must be one from trax_rl_ext.optimizers, such as Adam (in gin: "
-            f"@Adam), but is {optimizer!r}. For one of Optax's, pass Optimizer(optax.lion)."
+            f"@Adam), or one of Optax such as optax.lion(1e-4), but is {optimizer!r}."
         )
     if schedule is None:
         schedule = lr_schedules.constant(made.learning_rate)

@@ -58,8 +58,11 @@ class GradientStep:
     schedule: Schedule
     shared_paths: frozenset[str] = frozenset()
 
-    logs = ("loss", "gradients_l2", "learning_rate")
     watches = ()
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        return ("loss", "gradients_l2", *["learning_rate"] * (not self.optimizer.hides_rate))
 
     def init(self, weights: Collection) -> dict[str, Tree]:
         return {name: self.optimizer.init(part) for name, part in self._groups(weights).items()}
@@ -76,7 +79,8 @@ class GradientStep:
     ) -> tuple[Collection, dict[str, Tree], dict[str, Any]]:
         """Returns (weights, slots, logs) after a step along these gradients."""
         rate = self.schedule(n_steps)
-        logs = {"gradients_l2": norm(gradients), "learning_rate": rate}
+        logs = {"gradients_l2": norm(gradients)}
+        logs |= {} if self.optimizer.hides_rate else {"learning_rate": rate}
         if jax.default_backend() == "cpu":
             # A step that waits for all gradients works in place. XLA would otherwise copy the
             # weights that later gradients still read. The norm is never negative.
@@ -103,8 +107,11 @@ class SplitStep:
     other: GradientStep
     paths: frozenset[str]
 
-    logs = GradientStep.logs
     watches = ()
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        return self.main.logs
 
     def init(self, weights: Collection) -> dict[str, Tree]:
         rest, apart = split(weights, self.paths)

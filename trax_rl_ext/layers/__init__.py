@@ -64,6 +64,7 @@ from trax_rl_ext.layers.core import (
 )
 from trax_rl_ext.layers.debugging import BreakOnNonFinite
 from trax_rl_ext.layers.episode_scan import scan_episodes
+from trax_rl_ext.layers.foreign import FromEquinox, FromFlax
 from trax_rl_ext.layers.frame import Paths, Steps
 from trax_rl_ext.layers.initializers import (
     AtariConvInit,
@@ -193,6 +194,8 @@ __all__ = [
     "Flatten",
     "Fn",
     "FrameStack",
+    "FromEquinox",
+    "FromFlax",
     "GRUCell",
     "Gate",
     "Gelu",

@@ -8,6 +8,7 @@ import jax
 
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import Layer, as_stack, from_stack
+from trax_rl_ext.layers.foreign import wrap_module
 from trax_rl_ext.layers.frame import entered, running_frame
 from trax_rl_ext.layers.stack import Add, Select
 from trax_rl_ext.serialization import shipped
@@ -171,7 +172,7 @@ def _apply(layer: Layer, items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _flatten(layers: Any) -> Iterator[Layer]:
-    if isinstance(layers, Layer):
+    if isinstance(layers := wrap_module(layers), Layer):
         yield layers
     elif isinstance(layers, list | tuple):
         for item in layers:

@@ -9,6 +9,7 @@ import gin
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.foreign import wrap_module
 
 LayerSource = tl.Layer | Callable[..., Any]
 """A layer, or a function that returns a layer or a list of layers."""
@@ -23,7 +24,7 @@ def build_layer(
     It gets `mode` if it requires one, as those written for Trax do, or takes one and that is not
     "train". Layers that are made for training follow the mode of each call.
     """
-    made: Any = source
+    made = source = wrap_module(source)
     if callable(source) and not isinstance(source, tl.Layer):
         signature = inspect.signature(source)
         by_name = {k: v for k, v in arguments.items() if k in signature.parameters}
@@ -50,7 +51,7 @@ def build_layer(
             ) from error
     if isinstance(made, list | tuple):
         return tl.Serial(made)
-    if not isinstance(made, tl.Layer):
+    if not isinstance(made := wrap_module(made), tl.Layer):
         raise UsageError(
             f"{setting} must be a layer or a function that returns one, but gives {made!r}."
         )
@@ -59,7 +60,7 @@ def build_layer(
 
 def takes_argument(source: Any, name: str) -> bool:
     """Whether a layer's source is a function with this argument."""
-    is_function = callable(source) and not isinstance(source, tl.Layer)
+    is_function = callable(source) and not isinstance(wrap_module(source), tl.Layer)
     return is_function and name in inspect.signature(source).parameters
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.foreign import library_of
 from trax_rl_ext.records import fingerprints, members
 from trax_rl_ext.records.own_code import is_own
 
@@ -21,7 +22,6 @@ _DELIBERATE = {
     ".merge",
     ".weights",
 }
-_LIBRARIES = ("flax", "equinox")
 
 
 def refuse_hidden_weights(layers: Collection[tl.Layer]) -> None:
@@ -44,21 +44,14 @@ def refuse_hidden_weights(layers: Collection[tl.Layer]) -> None:
 def _has_own_function(layer: tl.PureLayer) -> bool:
     function = members.unwrapped(layer._forward_fn)
     held = members.of_library_object(function).values() if not is_own(function) else [function]
-    return any(is_own(x) or _library_of(x) for x in map(members.unwrapped, held))
-
-
-def _library_of(value: Any) -> str | None:
-    packages = (
-        x.__module__.partition(".")[0] for x in type(value).__mro__ if x.__name__ == "Module"
-    )
-    return next((package for package in packages if package in _LIBRARIES), None)
+    return any(is_own(x) or library_of(x) for x in map(members.unwrapped, held))
 
 
 def _fix_for(value: Any, layers: Collection[tl.Layer], reach: fingerprints.Reach) -> str | None:
     if isinstance(value, tl.Layer):
         is_hidden = value not in layers and bool(jax.tree.leaves(value.weights))
         return "Put it into a tl.Serial instead." if is_hidden else None
-    if _library_of(value) is None:
+    if library_of(value) is None:
         return None
     if hasattr(type(value), "lazy_init"):  # Linen keeps the weights apart from the module.
         has_weights = value.scope is not None or any(
@@ -69,4 +62,5 @@ def _fix_for(value: Any, layers: Collection[tl.Layer], reach: fingerprints.Reach
             isinstance(x, jax.Array | np.ndarray) and jax.dtypes.issubdtype(x.dtype, np.floating)
             for x in jax.tree.leaves(value)
         )
-    return "Give them to a subclass of tl.Layer, as its weights." if has_weights else None
+    wrapper = "FromEquinox" if library_of(value) == "equinox" else "FromFlax"
+    return f"Use tl.{wrapper}(module) as the layer instead." if has_weights else None
