@@ -68,7 +68,9 @@ class Optimizer:
 
 def from_optax(transformation: optax.GradientTransformation) -> Optimizer:
     """Returns the optimiser that takes the steps of a finished transformation, as they are."""
-    made = Optimizer(lambda factor: optax.chain(transformation, optax.scale(factor)), 1.0, 0.0, None)
+    made = Optimizer(
+        lambda factor: optax.chain(transformation, optax.scale(factor)), 1.0, 0.0, None
+    )
     made.hides_rate = True
     return made
 

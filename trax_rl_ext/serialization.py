@@ -19,6 +19,12 @@ _Builder = TypeVar("_Builder", bound=Callable[..., Any])
 BUILDERS: dict[str, Callable[..., Any]] = {}
 """Every class and function marked `@shipped`, by name."""
 
+Coder = Callable[[Any, Callable[[Any], Any]], Any]
+"""Encodes or decodes what has no recipe, given the function that does so for its parts."""
+
+_MOST_NUMBERS = 10_000
+"""In an array beside the user's own code. Every checkpoint holds the description."""
+
 
 class NotShippedError(UsageError):
     """An object that has no description, because the user's own code made it."""
@@ -62,9 +68,11 @@ def shipped(builder: _Builder) -> _Builder:
     return cast(_Builder, BUILDERS[builder.__name__])
 
 
-def describe(obj: Any) -> Any:
+def describe(obj: Any, encode_own: Coder | None = None) -> Any:
     """Returns the description of `obj`, or raises `NotShippedError` naming a part without one."""
     numbers: dict[int, int] = {}
+    under_way: list[int] = []
+    seen: list[Any] = []  # Keeps temporary objects alive, so that no id is used twice.
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -75,10 +83,16 @@ def describe(obj: Any) -> Any:
             return value
         if isinstance(value, list | range):
             return [encode(item) for item in value]
-        if isinstance(value, tuple):
+        if type(value) is tuple or (isinstance(value, tuple) and not encode_own):
             return {"tuple": [encode(item) for item in value]}
         if isinstance(value, np.ndarray | jax.Array):
-            return {"array": encode(value.tolist()), "dtype": str(value.dtype)}
+            if encode_own and (value.size > _MOST_NUMBERS or value.dtype.kind not in "biuf"):
+                raise NotShippedError("an array")
+            return {"array": encode(value.tolist()), "dtype": str(value.dtype)} | (
+                {"is_jax": True} if encode_own and isinstance(value, jax.Array) else {}
+            )
+        if id(value) in under_way:
+            raise NotShippedError("an object that holds itself")
         if id(value) in numbers:
             return {"same_as": numbers[id(value)]}
         return encode_product(value)
@@ -98,6 +112,14 @@ def describe(obj: Any) -> Any:
                     numbers.popitem()
             else:
                 return {"build": recipe.builder, "id": number, "with": arguments}
+        if encode_own and not errors:
+            numbers[id(product)] = number
+            under_way.append(id(product))
+            seen.append(product)
+            try:
+                return {"own": encode_own(product, encode), "id": number}
+            finally:
+                under_way.pop()
         name = getattr(product, "name", type(product).__name__)
         raise errors[0] if errors else NotShippedError(name)
 
@@ -113,7 +135,7 @@ def call_of(obj: Any) -> tuple[str, dict[str, Any]] | None:
     return builder, {k: v for k, v in arguments.items() if repr(v) != repr(defaults[k])}
 
 
-def rebuild(description: Any) -> Any:
+def rebuild(description: Any, decode_own: Coder | None = None) -> Any:
     """Returns a new object as described. Parts that were shared are shared again."""
     built: dict[int, Any] = {}
 
@@ -125,11 +147,15 @@ def rebuild(description: Any) -> Any:
         if "tuple" in value:
             return tuple(decode(value["tuple"]))
         if "array" in value:
-            return np.array(decode(value["array"]), value["dtype"])
+            array = np.array(decode(value["array"]), value["dtype"])
+            return jax.numpy.asarray(array) if "is_jax" in value else array
         if "float" in value:
             return float(value["float"])
         if "same_as" in value:
             return built[value["same_as"]]
+        if decode_own and "own" in value:
+            built[value["id"]] = decode_own(value["own"], decode)
+            return built[value["id"]]
         if value["build"] not in BUILDERS:
             raise UsageError(
                 f"The stored model uses {value['build']!r}, which this release lacks. "

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 
@@ -12,11 +12,13 @@ from trax_rl_ext import serialization, spaces
 from trax_rl_ext.core import Actor, HierarchicalActor
 from trax_rl_ext.core.builder import POLICY
 from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.layers.lookback import lookbacks
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.quality import QHeads
 from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.records import own_parts
 from trax_rl_ext.records.arrays import Arrays, fill
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.shapes import Tree
@@ -43,6 +45,16 @@ def describe_policy(
         description["low_level_space"] = spaces.describe_space(actor.low_level_space)
         description["low_level"] = _describe_actor(actor.low_level)
     return description
+
+
+def describe_own_parts(actor: Actor, task: RLTask) -> dict[str, Any]:
+    """Returns the policy's parts and the task, with any of the user's code by its place."""
+    _, model, *top = actor.network.layer.sublayers
+    own_top = [layer for layer in top if "not_shipped" in describe_part(layer)]
+    return {
+        "policy": own_parts.describe([model, actor.distribution, own_top]),
+        "task": own_parts.describe(task.settings) if type(task) is RLTask else None,
+    }
 
 
 def _describe_actor(actor: Actor) -> dict[str, Any]:
@@ -100,6 +112,10 @@ class StoredPolicy:
     def is_meta_trained(self) -> bool:
         """Whether it is a `MetaPolicy`, which `to_policy` cannot rebuild."""
         return "adaptation" in self.description
+
+    def own(self, part: Literal["policy", "task"]) -> Any:
+        """Returns that of `describe_own_parts`, or None if it could not be described."""
+        return self.description.get("own", {}).get(part)
 
     def rebuild(self, recipe: Any, argument: str) -> Any:
         """Returns a part, or raises `UsageError` that asks for it as `load_policy`'s `argument`."""

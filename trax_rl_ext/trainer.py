@@ -52,7 +52,7 @@ from trax_rl_ext.settings import (
     refuse_undecorated,
     settings,
 )
-from trax_rl_ext.stored_policy import describe_policy
+from trax_rl_ext.stored_policy import describe_own_parts, describe_policy
 
 
 @gin.configurable
@@ -408,7 +408,9 @@ class Trainer(abc.ABC):
 
     def describe_policy(self) -> dict[str, Any]:
         """Returns, as JSON, what a checkpoint keeps for `load_policy` beside the arrays."""
-        return describe_policy(self._lone_actor, self.task.observed_space, self.task.action_space)
+        actor, task = self._lone_actor, self.task
+        own = describe_own_parts(actor, self.evaluation_task)
+        return describe_policy(actor, task.observed_space, task.action_space) | {"own": own}
 
     def policy_arrays(self, state: core.TrainState) -> shapes.Tree:
         """Returns the arrays that a checkpoint keeps for `load_policy`."""

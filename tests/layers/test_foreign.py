@@ -115,7 +115,9 @@ def test_padding_stays_out_of_batch_statistics():
     network, variables = bound(Linen())
     mask = np.arange(6) < np.full((5, 1), 3)
     inputs = np.where(mask[..., None], INPUTS, 1000)
-    state = network.apply(variables, inputs, KEY, "train", STEPS._replace(mask=mask)).variables.state
+    state = network.apply(
+        variables, inputs, KEY, "train", STEPS._replace(mask=mask)
+    ).variables.state
     (mean, _) = jax.tree.leaves(state)
     np.testing.assert_allclose(mean, INPUTS[mask].mean(axis=0) / 2, atol=1e-5)
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from trax_rl_ext.optimizers import Optimizer, from_optax
 
 _logger = logging.getLogger(__name__)
 
-OptimizerSource = Optimizer | optax.GradientTransformation | Callable[[], Any]
+OptimizerSource: TypeAlias = Optimizer | optax.GradientTransformation | Callable[[], Any]
 ScheduleSource = Callable[..., Any] | None
 """A schedule, a function without arguments that returns one, or None for the optimiser's rate."""
 
@@ -45,8 +45,8 @@ def gradient_step(
     if isinstance(made, optax.GradientTransformation):
         if schedule is not None:
             raise UsageError(
-                f"{prefix}optimizer is one of Optax, which has its rate inside. Give it the schedule "
-                f"too, as in optax.adam(schedule), and set {prefix}lr_schedule to None."
+                f"{prefix}optimizer is one of Optax, which has its rate inside. Give it the "
+                f"schedule too, as in optax.adam(schedule), and set {prefix}lr_schedule to None."
             )
         made = from_optax(made)
     if not isinstance(made, Optimizer):

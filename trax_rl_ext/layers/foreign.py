@@ -98,6 +98,11 @@ class ModuleLayer(Layer):
         self.source, self._make_adapter = source, adapter
         super().__init__(n_in, n_out, name=_adapter_of(self).name)
 
+    @property
+    def is_of_equinox(self) -> bool:
+        """Whether `FromEquinox` made it."""
+        return self._make_adapter is _Equinox
+
     def init_weights_and_state(self, input_signature: Tree) -> None:
         rows = self._in_rows(shapes.zeros(input_signature))
         self.weights, self.state = _adapter_of(self).init(self.rng, rows)
@@ -142,7 +147,9 @@ def _real_in_place_of_padding(is_real: Array) -> Array:
     """A module knows no mask, so padding would enter its batch statistics."""
     rows = jnp.arange(len(is_real))
     (real,) = jnp.nonzero(is_real, size=len(is_real))
-    return jnp.where(is_real, rows, real[(jnp.cumsum(~is_real) - 1) % jnp.maximum(is_real.sum(), 1)])
+    return jnp.where(
+        is_real, rows, real[(jnp.cumsum(~is_real) - 1) % jnp.maximum(is_real.sum(), 1)]
+    )
 
 
 def _flags(names: Any, is_training: bool) -> dict[str, bool]:

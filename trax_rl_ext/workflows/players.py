@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from trax_rl_ext.envs import RLTask
 from trax_rl_ext.envs.evaluation_tasks import made_task
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.records import own_parts
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.runtime import starting
 from trax_rl_ext.stored_policy import StoredPolicy
@@ -23,6 +24,20 @@ from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import idle_bindings
 from trax_rl_ext.workflows.stored_configs import StoredConfig
 from trax_rl_ext.workflows.train import configuration_errors
+
+
+def load_own_policy(output_dir: str | Path, imports: Sequence[str]) -> TrainedPolicy:
+    """Returns a policy that has the user's code in it, if possible without making its task."""
+    stored = StoredPolicy.read(output_dir)
+    config = StoredConfig.read(RunFolder(output_dir).path / "config.gin")
+    with config.loaded((), ()), configuration_errors(), _quietly():
+        if policy := _policy_without_trainer(stored, imports):
+            return policy
+    _, player = load_player(output_dir, imports=imports)
+    if isinstance(player, TrainedPolicy):
+        return player
+    with contextlib.closing(player):
+        return player.to_policy()
 
 
 def load_player(
@@ -43,11 +58,8 @@ def load_player(
     bindings = [f"import {foreign.package}", *bindings] if foreign else bindings
     player: TrainedPolicy | Trainer
     with StoredConfig.read(own).loaded(config_files, bindings), configuration_errors(), _quietly():
-        make_task: Any = gin_tables.resolved("train_rl.task") or RLTask
-        make: Any = gin_tables.resolved("train_rl.trainer")
-        if stored is not None and stored.is_whole and not stored.is_meta_trained:
-            # This way needs none of the trainer's settings that were given only in Python.
-            task, player = _evaluation_task(make, make_task), stored.to_policy()
+        if stored is not None and (policy := _policy_without_trainer(stored, imports)):
+            task, player = _evaluation_task(stored, imports), policy
             _check_spaces(task, player)
             _check_statistics(task, player)
         else:
@@ -56,7 +68,8 @@ def load_player(
             if not foreign:
                 seed = folder.checkpoints.load().facts["identity"]["seed"]
                 source = {"seed": seed, "output_dir": output_dir, "allow_changes": True}
-            player = check("train_rl.trainer", make, Factory)(make_task(), **source)
+            make = check("train_rl.trainer", gin_tables.resolved("train_rl.trainer"), Factory)
+            player = make(_configured_task(), **source)
             task = player.evaluation_task
     added = [x.key for x in validation.remembered() if x.origin != (STORED,)]
     idle_bindings.refuse_dropped_by_evaluation(validation.check_scopes(added))
@@ -75,18 +88,45 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _evaluation_task(trainer: Any, make_task: Callable[[], RLTask]) -> RLTask:
-    _refuse_given_in_python(r"\bRLTask\.|\.eval_task$")
+def _policy_without_trainer(stored: StoredPolicy, imports: Sequence[str]) -> TrainedPolicy | None:
+    """This way needs none of the trainer's settings that were given only in Python."""
+    if stored.is_meta_trained:
+        return None
+    if stored.is_whole:
+        return stored.to_policy()
+    if stored.own("policy") is None or not validation.unfilled():
+        return None
+    return stored.to_policy(*own_parts.rebuild(stored.own("policy"), imports))
+
+
+def _evaluation_task(stored: StoredPolicy, imports: Sequence[str]) -> RLTask:
+    pattern, described = r"\bRLTask\.|\.eval_task$", stored.own("task")
+    name = gin_tables.names_in(gin_tables.bound().get("train_rl.trainer"), "@")
+    is_trainer_known = all(map(gin_tables.configurable, name))
+    if described is not None and (_given_in_python(pattern) or not is_trainer_known):
+        added = [x.key for x in validation.remembered() if x.origin != (STORED,)]
+        settings = own_parts.rebuild(described, imports)
+        return RLTask(**{k: v for k, v in settings.items() if f"RLTask.{k}" not in added})
+    _refuse_given_in_python(pattern)
     # A subclass with its own __init__ leaves the binding to a base.
-    for cls in getattr(trainer, "__mro__", ()):
+    for cls in getattr(gin_tables.resolved("train_rl.trainer"), "__mro__", ()):
         with contextlib.suppress(ValueError):  # Gin does not know every base.
             if (source := gin_tables.resolved(f"{cls.__name__}.eval_task")) is not None:
                 return made_task(source)
-    return make_task()
+    return _configured_task()
+
+
+def _configured_task() -> RLTask:
+    make: Any = gin_tables.resolved("train_rl.task") or RLTask
+    return make()
+
+
+def _given_in_python(pattern: str) -> list[str]:
+    return [key for key in validation.unfilled() if re.search(pattern, key)]
 
 
 def _refuse_given_in_python(pattern: str = "") -> None:
-    if keys := [key for key in validation.unfilled() if re.search(pattern, key)]:
+    if keys := _given_in_python(pattern):
         raise UsageError(
             f"This run was given {', '.join(keys)} in Python, which config.gin cannot hold. Bind "
             "that with --config, or make the trainer again and call its evaluate()."

@@ -17,7 +17,7 @@ from trax_rl_ext.config import (
 )
 from trax_rl_ext.config.gin_tables import is_shipped
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.records import members, watching
+from trax_rl_ext.records import members, own_parts, watching
 from trax_rl_ext.records.config_notes import Notes, read_notes
 from trax_rl_ext.records.fingerprints import fingerprint
 from trax_rl_ext.trainers import Trainer
@@ -61,12 +61,7 @@ class StoredConfig(NamedTuple):
 
     def advice(self) -> str:
         """Returns the flags that give the run's modules."""
-        modules = self.missing_modules
-        flags = " ".join(f"--import={module}" for module in modules)
-        return (
-            f"The run was trained with {' and '.join(modules)}, and reading a run imports nothing "
-            f"unasked. If you trust that code, add {flags} (in Python: imports={modules})."
-        )
+        return own_parts.import_advice(self.missing_modules)
 
     @contextlib.contextmanager
     def loaded(self, config_files: Sequence[str | Path], bindings: Sequence[str]) -> Iterator[None]:
@@ -78,7 +73,7 @@ class StoredConfig(NamedTuple):
             self._check_environments()
         except ValueError as error:  # Also gin's, when a value has a name that it does not know.
             cause = str(error).partition("\n\n")[0].partition("\n  In call to")[0]
-            if self.missing_modules:
+            if self.missing_modules and "--import=" not in cause:
                 raise UsageError(f"{cause}\n{self.advice()}") from error
             if cause.startswith("No configurable matching reference"):
                 raise UsageError(

@@ -23,6 +23,7 @@ class Gymnax:
     """
 
     def __init__(self, env: Any, params: Any = None) -> None:
+        self.arguments = env, params
         library = common.import_suite("gymnax", "gymnax")
         if isinstance(env, str):
             common.refuse_unknown(env, library.registered_envs, "gymnax has no environment")

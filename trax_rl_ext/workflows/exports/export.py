@@ -1,6 +1,5 @@
 """`export_policy`: traces a policy, writes it, checks what was written, and only then keeps it."""
 
-import contextlib
 import dataclasses
 import logging
 import os
@@ -12,13 +11,15 @@ from trax_rl_ext.checks import check
 from trax_rl_ext.config import user_modules
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy
+from trax_rl_ext.records import own_parts
 from trax_rl_ext.records.folder import RunFolder
+from trax_rl_ext.stored_policy import StoredPolicy
 from trax_rl_ext.workflows.exports import destination, onnx_file, saved_model
 from trax_rl_ext.workflows.exports.interface import Port
 from trax_rl_ext.workflows.exports.program import Program, trace_policy
 from trax_rl_ext.workflows.exports.verification import Runner, find_difference
 from trax_rl_ext.workflows.loading import load_policy
-from trax_rl_ext.workflows.players import load_player
+from trax_rl_ext.workflows.players import load_own_policy
 from trax_rl_ext.workflows.stored_configs import StoredConfig
 
 _logger = logging.getLogger(__name__)
@@ -72,8 +73,8 @@ def export_policy(
         policy_or_output_dir: a policy, or the run folder whose newest one is meant.
         format: "onnx" for a file, or "saved_model" for a folder that TensorFlow loads.
         out: where it goes. Only an earlier export in the same format is replaced.
-        imports: the modules with your own layers, which the run's config.gin then puts together.
-            That replaces gin's configuration.
+        imports: the modules, or the script, with your own layers. Gin's configuration is then
+            replaced by the run's.
     """
     chosen = _FORMATS[check("--format", format, FormatName)]
     with destination.drafting(out, chosen.is_replaceable) as draft:
@@ -98,15 +99,17 @@ def _as_policy(source: object, imports: Sequence[str]) -> TrainedPolicy:
         return load_policy(output_dir)
     except UsageError as error:
         if not imports:
-            config = StoredConfig.read(RunFolder(output_dir).path / "config.gin")
-            flags = config.advice() if config.missing_modules else _IMPORT_ADVICE
-            in_python = "Then pass that policy to export_policy, in Python."
-            raise UsageError(f"{error} {in_python}\n{flags}") from error
-    _, player = load_player(output_dir)
-    if isinstance(player, TrainedPolicy):
-        return player
-    with contextlib.closing(player):
-        return player.to_policy()
+            raise UsageError(
+                f"{error} Then pass that policy to export_policy, in Python.\n{_advice(output_dir)}"
+            ) from error
+    return load_own_policy(output_dir, imports)
+
+
+def _advice(output_dir: str) -> str:
+    config = StoredConfig.read(RunFolder(output_dir).path / "config.gin")
+    own = StoredPolicy.exists(output_dir) and StoredPolicy.read(output_dir).own("policy")
+    modules = {*own_parts.modules_in(own), *config.missing_modules}
+    return own_parts.import_advice(modules) if modules else _IMPORT_ADVICE
 
 
 def _check(policy: TrainedPolicy, program: Program, chosen: _Format, draft: Path) -> bool:
