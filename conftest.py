@@ -11,6 +11,8 @@ import jax
 import psutil
 import pytest
 
+from trax_rl_ext.runtime import reuse
+
 # Tracing makes millions of objects that stay, and collecting would look through them all the time.
 gc.set_threshold(50_000)
 jax.config.update("jax_num_cpu_devices", 2)
@@ -42,6 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture(autouse=True)
 def _undo_the_command_line(monkeypatch: pytest.MonkeyPatch) -> None:
     gin.clear_config()
+    reuse.forget()  # A test may patch what the programs of an earlier one were traced from.
     monkeypatch.setattr(sys, "path", list(sys.path))
     logger = logging.getLogger("trax_rl_ext")
     logger.handlers, logger.propagate = [], True

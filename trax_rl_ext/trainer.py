@@ -29,7 +29,16 @@ from trax_rl_ext.records.idle_hooks import refuse_idle_overrides
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.records.own_code import is_own
 from trax_rl_ext.records.trainer_config import config_of
-from trax_rl_ext.runtime import compile_cache, display, driving, epochs, loop, members, starting
+from trax_rl_ext.runtime import (
+    compile_cache,
+    display,
+    driving,
+    epochs,
+    loop,
+    members,
+    reuse,
+    starting,
+)
 from trax_rl_ext.runtime.checkpointer import Checkpointer, Subject
 from trax_rl_ext.runtime.members import Seat
 from trax_rl_ext.runtime.memory_estimate import Need, refuse_too_much
@@ -154,12 +163,20 @@ class Trainer(abc.ABC):
         """Where evaluations play."""
         self._algorithm = assemble(self.declare(build), build, self.reward_layer, self.frozen)
         self._lone_actor = dataclasses.replace(self._algorithm.actor, followers=())
+        self._rates: Mapping[str, float] = {}
         if members.are_being_made():
             one_device = core.Placement(core.Placement.local_devices()[:1])
             self._driver = driving.make_driver(self._algorithm, build, one_device)
             return
-        self._driver = driving.make_driver(self._algorithm, build, core.Placement.current())
-        self._check()
+        self._driver = driving.for_one_run(self._algorithm, build)
+        self._rates, key = self._driver.rates, reuse.key_of(self, self._driver)
+        if earlier := reuse.find(key):
+            self._programs, self._lone_actor = earlier
+            self._driver = self._programs.driver.for_another_run(self._driver.placement)
+        else:
+            self._check()
+            if key is not None:
+                reuse.keep(key, reuse.Programs(self._programs, self._lone_actor))
         if self.output_dir is not None or self.init_from is not None:
             self._seat  # noqa: B018  # A folder that cannot be used is refused here.
         if self.init_from is not None:
@@ -183,11 +200,14 @@ class Trainer(abc.ABC):
         return needs_of(self, self._algorithm, self._builder.epoch)
 
     @functools.cached_property
+    def _programs(self) -> SeparatePrograms:
+        return SeparatePrograms(self._driver, self.compiled_evaluation(is_batched=False))
+
+    @functools.cached_property
     def _seat(self) -> Seat:
         """Alone, a run is a population of one. Making that compiles nothing."""
-        run, start = self._open(self._driver.signature, {})
-        programs = SeparatePrograms(self._driver, self.compiled_evaluation(is_batched=False))
-        return Seat(run, SeparateRuns(programs, [start], [self._driver]), 0)
+        run, start = self._open(self._driver.signature, self._rates)
+        return Seat(run, SeparateRuns(self._programs, [start], [self._driver]), 0)
 
     @property
     def _progress(self) -> RunProgress:

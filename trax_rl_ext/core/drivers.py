@@ -35,6 +35,9 @@ class Driver(abc.ABC):
     epoch: epoch_loop.Epoch | None = None
     """A whole epoch as a pure function, unless a part of it runs on the host."""
 
+    rates: Mapping[str, float] = {}
+    """The learning rates that its programs read from the state, and so can serve any values of."""
+
     def __init__(
         self, task: RLTask, learner: Algorithm, shape: EpochShape, placement: Placement
     ) -> None:
@@ -105,10 +108,11 @@ class Driver(abc.ABC):
 
     @property
     def _example_hyperparams(self) -> Mapping[str, float]:
-        return {}
+        return self.rates
 
     def _init(self, seed: Array, hyperparams: Hyperparams) -> TrainState:
-        return self.placement.keep(self._first_state(jax.random.PRNGKey(seed)))
+        state = self._first_state(jax.random.PRNGKey(seed))
+        return self.placement.keep(state._replace(hyperparams=hyperparams))
 
     def _first_state(self, key: Array) -> TrainState:
         return self.learner.init(key, self.task.observed_space, self.shape)

@@ -54,7 +54,7 @@ def gradient_step(
             f"{prefix}optimizer must be one from trax_rl_ext.optimizers, such as Adam (in gin: "
             f"@Adam), or one of Optax such as optax.lion(1e-4), but is {optimizer!r}."
         )
-    if schedule is None:
+    if is_constant := schedule is None:
         schedule = lr_schedules.constant(made.learning_rate)
     elif hyperparams.surely(made.learning_rate != made.default_learning_rate):
         _logger.warning(
@@ -65,7 +65,7 @@ def gradient_step(
         )
     advice = "For a constant rate, set the optimiser's learning_rate."
     rates = make_schedule(f"{prefix}lr_schedule", schedule, advice)
-    return GradientStep(name, made, rates, shared_paths)
+    return GradientStep(name, made, rates, shared_paths, is_constant)
 
 
 def make_schedule(setting: str, source: Any, advice: str) -> lr_schedules.Schedule:

@@ -1,6 +1,7 @@
 """Step rules: how one batch changes the weights. A rule gets the loss function, not a gradient."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -16,6 +17,8 @@ from trax_rl_ext.shapes import Array, Tree
 SHARED = "shared"
 """The group of optimiser slots that several updates use together."""
 _OF_KL_ESTIMATE = ("log_probs", "old_log_probs", "mask")
+_WRAPPED = ("rule", "main", "other")
+"""The attributes in which this package's rules hold others."""
 
 
 class Step(NamedTuple):
@@ -57,6 +60,8 @@ class GradientStep:
     optimizer: Optimizer
     schedule: Schedule
     shared_paths: frozenset[str] = frozenset()
+    is_constant: bool = dataclasses.field(default=False, repr=False)
+    """Whether the schedule is the optimiser's own rate, which a run may then bring along."""
 
     watches = ()
 
@@ -165,3 +170,12 @@ def split(arrays: Collection, paths: frozenset[str]) -> tuple[Collection, Collec
     """Returns (the arrays that are not at these paths, those that are)."""
     apart = {path: value for path, value in arrays.items() if path in paths}
     return {path: value for path, value in arrays.items() if path not in apart}, apart
+
+
+def with_gradient_steps(rule: Any, change: Callable[[GradientStep], GradientStep]) -> Any:
+    """Returns a rule with each `GradientStep` in it changed."""
+    if type(rule) is GradientStep:
+        return change(rule)
+    parts = _WRAPPED if type(rule).__module__.startswith(f"{__package__}.") else ()
+    changed = {x: with_gradient_steps(vars(rule)[x], change) for x in parts if x in vars(rule)}
+    return dataclasses.replace(rule, **changed) if changed else rule

@@ -17,7 +17,7 @@ from trax_rl_ext.core.fields import Context, Derivations
 from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.core.objective import Objective, Term, gradient_label
 from trax_rl_ext.core.state import TrainState
-from trax_rl_ext.core.step_rules import GradientStep, SplitStep, Step, StepRule
+from trax_rl_ext.core.step_rules import GradientStep, SplitStep, Step, StepRule, with_gradient_steps
 from trax_rl_ext.core.target_networks import TargetNetworks
 from trax_rl_ext.core.terms import OnStack
 from trax_rl_ext.core.user_code import blaming, refuse_other_state
@@ -105,6 +105,19 @@ class Update:
         """What an error may say is not finite."""
         return [*self.objective.checked_values.values(), *self._gradients]
 
+    @property
+    def rates(self) -> dict[str, float]:
+        """Its constant learning rates, under the keys by which a state may hold others."""
+        found = {}
+
+        def note(rule: GradientStep) -> GradientStep:
+            if rule.is_constant:
+                found[self._rate_key(rule)] = rule.optimizer.learning_rate
+            return rule
+
+        with_gradient_steps(self.step_rule, note)
+        return found
+
     def draw(self, state: TrainState, experience: Tree) -> Batches:
         """Returns this epoch's batches."""
         for prepare in self.prepare:
@@ -151,7 +164,8 @@ class Update:
         more += objective.metrics if measures else ()
         watched = (*self.step_rule.watches, *self._read_after_step)
         loss = objective.loss_function(context, more, watched)
-        step = self.step_rule.step(loss, context.weights_at(self.paths), state.slots, n_steps)
+        rule = with_gradient_steps(self.step_rule, lambda x: self._at_rate(x, state.hyperparams))
+        step = rule.step(loss, context.weights_at(self.paths), state.slots, n_steps)
         variables = variables._replace(
             weights=variables.weights | step.weights,
             state=shapes.select(step.is_taken, step.evaluation.state, variables.state),
@@ -263,6 +277,14 @@ class Update:
                 ~jnp.isfinite(norm) & ~non_finite.is_found, blame_an_extra, non_finite
             )
         return non_finite.checking({rest: norm})
+
+    def _rate_key(self, rule: GradientStep) -> str:
+        return f"{self.name}/{rule.name}/learning_rate"
+
+    def _at_rate(self, rule: GradientStep, numbers: Mapping[str, Array]) -> GradientStep:
+        if (key := self._rate_key(rule)) not in numbers:
+            return rule
+        return dataclasses.replace(rule, schedule=lambda n_steps: numbers[key])
 
     def _tag(self, name: str) -> str:
         return f"training/{self.name}/{name}"

@@ -30,6 +30,14 @@ def make_driver(
     return OfflineDriver(online, recording, algorithm.n_offline_epochs)
 
 
+def for_one_run(algorithm: core.Algorithm, build: core.Builder) -> core.Driver:
+    """Returns the driver of a run that trains alone. Other rates then need no other programs."""
+    driver = make_driver(algorithm, build, placement := core.Placement.current())
+    if type(driver) in (core.CompiledDriver, core.HostDriver) and len(placement.devices) == 1:
+        driver.rates = {k: v for update in algorithm.updates for k, v in update.rates.items()}
+    return driver
+
+
 def inputs_of(driver: core.Driver) -> dict[str, str]:
     """Returns what decides the learning beside the settings, and so counts if it differs."""
     if not isinstance(driver, OfflineDriver):
