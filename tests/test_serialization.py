@@ -124,7 +124,14 @@ def test_every_layer_is_shipped_unless_it_runs_the_users_code():
     capitalised = {name for name in tl.__all__ if name[0].isupper() and "_" not in name}
     others = {name for name in capitalised - {*serialization.BUILDERS} if "Init" not in name}
     not_layers = {"LayerError", "Network", "Paths", "Result", "Steps", "Variables"}
-    assert others - not_layers == {"Fn", "Layer", "Memoroid", "PureLayer"}
+    assert others - not_layers == {
+        "Fn",
+        "FromEquinox",
+        "FromFlax",
+        "Layer",
+        "Memoroid",
+        "PureLayer",
+    }
 
 
 def test_shared_layers_are_shared_again_and_equal_ones_are_not():
