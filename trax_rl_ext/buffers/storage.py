@@ -131,6 +131,6 @@ def _as_slots(steps: Trajectory, ranks: Array) -> Slots:
 def _write(column: Array, places: Array, values: Array, is_wanted: Array) -> Array:
     beyond = column.shape[1]
     rows = jnp.arange(len(column))[:, None]
-    # Unless a GPU knows that no slot is written twice, it writes them one at a time.
+    # Unless a GPU knows that no slot is written twice, it sorts the places first.
     wanted = column.at[rows, jnp.where(is_wanted, places, beyond)]
     return wanted.set(values, mode="drop", unique_indices=True)
