@@ -498,6 +498,7 @@ class Trainer(abc.ABC):
             policy_description=self.describe_policy(),
             policy_arrays=self.policy_arrays,
             trained_weights=self._algorithm.trained_weights,
+            info_fields=tuple(task.infos.field_shapes),
         )
 
     @functools.cached_property

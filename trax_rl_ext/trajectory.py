@@ -7,7 +7,10 @@ import jax
 
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers import Steps, clear_padding
-from trax_rl_ext.shapes import Array, Tree
+from trax_rl_ext.shapes import Array, Tree, signature
+
+PRIOR = "prior_"
+"""Before the key of an info, it names that entry as it came with the step's observation."""
 
 
 class Trajectory(NamedTuple):
@@ -37,11 +40,13 @@ class Trajectory(NamedTuple):
     own_rewards: Tree = ()
     """Those of the environment beneath the task's wrappers, if it has any. They are only logged."""
     infos: Tree = ()
-    """The numbers under the task's `info_keys`, or NaN. No buffer keeps them."""
+    """The numbers under the task's `info_keys`, or NaN. A buffer keeps them only as `extras`."""
     misfits: Tree = ()
     """[B, T, entries]: which of a JAX environment's results were changed by storing them."""
     extras: Mapping[str, Tree] = {}
-    """Further fields by name, which `Algorithm.process` or `Update.prepare` has added."""
+    """Further fields by name: infos, and what `Algorithm.process` or `Update.prepare` has added."""
+    prior_infos: Tree = ()
+    """Like `infos`, of the reset or the step that gave `observations`."""
 
     def with_extras(self, **fields: Tree) -> "Trajectory":
         """Returns the steps with more fields, [B, T, ...], which replace any of their names."""
@@ -50,7 +55,7 @@ class Trajectory(NamedTuple):
     def info(self, key: str) -> Array:
         """Returns an entry of each step's info, or NaN where it has none. Only `process` can."""
         if not isinstance(self.infos, Mapping):
-            raise UsageError("No buffer keeps infos. Copy one with `with_extras` in `process`.")
+            raise UsageError(f"Only `process` can call `info`. Read extras[{key!r}] instead.")
         if key not in self.infos:
             raise UsageError(f"The algorithm reads info[{key!r}]. Add that to RLTask.info_keys.")
         return self.infos[key]
@@ -74,7 +79,7 @@ class Trajectory(NamedTuple):
 
     def without_logs(self) -> "Trajectory":
         """Returns what a buffer keeps."""
-        return self._replace(own_rewards=(), infos=(), misfits=())
+        return self._replace(own_rewards=(), infos=(), misfits=(), prior_infos=())
 
     @property
     def logged_rewards(self) -> Array:
@@ -94,3 +99,12 @@ class Trajectory(NamedTuple):
     def steps(self) -> Steps:
         """What a network needs to know beside the observations."""
         return Steps(self.mask, self.starts)
+
+
+def next_priors(fields: Mapping[str, Tree]) -> dict[str, Tree]:
+    """Returns each field `prior_KEY` as it is for `next_observations`, which is the field `KEY`."""
+    return {
+        PRIOR + name: field
+        for name, field in fields.items()
+        if PRIOR + name in fields and signature(fields[PRIOR + name]) == signature(field)
+    }

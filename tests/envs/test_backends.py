@@ -90,7 +90,7 @@ def test_a_worker_that_fails_is_named(fail, message):
 def test_envpool_steps_as_gymnasium_does_and_keeps_the_last_observation():
     task = rl.RLTask("CartPole-v1", backend="envpool", max_steps=11)
     pool, twin = pools.in_this_process(task, 3), gymnasium.make("CartPole-v1").unwrapped
-    (starts,) = pool.reset(np.arange(3), np.array([1, 2, 1]))
+    (starts,) = pool.reset(np.arange(3), np.array([1, 2, 1])).columns
     assert starts[0].tolist() == starts[2].tolist() != starts[1].tolist()
     for index, actions in [(0, [0, 1] * 6), (1, [1] * 11)]:
         twin.reset()

@@ -114,7 +114,7 @@ def test_the_rest_of_a_step_is_checked(rest, message):
 
 def test_arrays_of_one_number_pass():
     step = stepped(ZEROS, np.array([2.5]), np.array([1]), 0, {"speed": [3]}, info_keys=["speed"])
-    assert [x.item() for x in step[1:]] == [2.5, True, False, 2.5, 3]
+    assert [x.item() for x in step[1:6]] == [2.5, True, False, 2.5, 3]
 
 
 def test_a_mask_for_logits_is_not_read_inverted():

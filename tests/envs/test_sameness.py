@@ -218,7 +218,7 @@ def test_envpool_ends_episodes_as_a_time_limit_of_gymnasium_does(env_id, options
 def test_envpool_gives_its_action_masks_in_arrays_that_stay_as_they_are():
     task, rows = RLTask("Play2048-v1", backend="envpool"), np.arange(4)
     pool = pools.in_this_process(task, 4)
-    columns = [pool.reset(rows, rows)]
+    columns = [pool.reset(rows, rows).columns]
     copies = [[x.copy() for x in columns[0]]]
     for _ in range(20):  # A move that is not allowed would end the game.
         step = pool.step(rows, columns[-1][0].argmax(axis=1))

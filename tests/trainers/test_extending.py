@@ -102,7 +102,7 @@ def test_a_process_follows_the_reward_layer_and_changes_what_is_learned_but_not_
 
 class Costly(Signs):
     def step(self, state, action, key):
-        return *super().step(state, action, key), {"cost": 2.0 * action, "wide": jnp.ones(2)}
+        return *super().step(state, action, key), {"cost": 2.0 * action}
 
 
 @probes.on_both_paths
@@ -116,8 +116,6 @@ def test_a_process_reads_the_infos_of_a_jax_environment(backend):
     assert latest(trainer, "metrics/excess") == 5
     assert latest(trainer, "info/cost") == pytest.approx(2 * latest(trainer, "metrics/ones"))
     assert "info/absent" not in trainer.history
-    with pytest.raises(UsageError, match="only single numbers, but 'wide'"):
-        train(toy(lambda x, _: x, rl.RLTask(Costly(), backend=backend, info_keys=["wide"])))
 
 
 def test_after_step_sees_each_steps_fields_and_two_updates_keep_their_own_targets():
@@ -311,7 +309,7 @@ MISTAKES = {
     r"info\['cost'\]. Add that to RLTask.info_keys": with_process(
         lambda state, new: new.info("cost")
     ),
-    "No buffer keeps infos": with_policy(prepare=[lambda state, rows: rows.info("cost")]),
+    "Only `process` can call `info`": with_policy(prepare=[lambda state, rows: rows.info("cost")]),
     "the field 'entropy' failed: ZeroDivisionError": with_policy(
         fields={"entropy": lambda _: 1 / 0}
     ),

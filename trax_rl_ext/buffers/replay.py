@@ -11,7 +11,7 @@ from trax_rl_ext.buffers.protocols import Batches
 from trax_rl_ext.buffers.storage import Pieces, Slots, Storage
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.trajectory import Trajectory, next_priors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,23 +87,23 @@ class Replay(abc.ABC):
             has_ended |= is_counted & later(slots.terminated, i)
             is_counted &= ~has_ended & later(is_step, i + 1)
 
-        def observations(offsets: Array | int) -> Tree:
+        def seen_in(some: Slots) -> dict[str, Tree]:
+            priors = {name: some.extras[name] for name in next_priors(some.extras)}
+            return {"observations": some.observations, **priors}
+
+        def seen(offsets: Array | int) -> dict[str, Tree]:
             at = (rows[:, :n_kept], places[:, :n_kept] + offsets)
-            return jax.tree.map(lambda x: contents.read(x, *at), contents.slots.observations)
+            return jax.tree.map(lambda x: contents.read(x, *at), seen_in(contents.slots))
 
         kept = jax.tree.map(lambda column: column[:, :n_kept], slots)
         if self.has_history:
-            ahead, starts = slots.observations, slots.starts
+            ahead, starts = seen_in(slots), slots.starts
             times = jnp.arange(n_kept)[None] + n_steps
         else:
-            ahead, starts, times = (
-                observations(n_steps),
-                jnp.zeros_like(mask),
-                jnp.zeros_like(n_steps),
-            )
+            ahead, starts, times = seen(n_steps), jnp.zeros_like(mask), jnp.zeros_like(n_steps)
         return {
             "observations": kept.observations,
-            "next_observations": observations(1),
+            "next_observations": seen(1)["observations"],
             "raw_actions": kept.actions,
             "rewards": kept.rewards,
             "terminated": kept.terminated,
@@ -113,7 +113,7 @@ class Replay(abc.ABC):
             "mask": mask.astype(jnp.float32),
             "n_step_rewards": total,
             "discounts": jnp.where(has_ended, 0, self.gamma**n_steps),
-            "_ahead": {"observations": ahead, "starts": starts, "mask": jnp.ones(starts.shape)},
+            "_ahead": {**ahead, "starts": starts, "mask": jnp.ones(starts.shape)},
             "_ahead_times": times,
             **kept.extras,
         }

@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.trajectory import Trajectory, next_priors
 
 
 class Slots(NamedTuple):
-    """Where a slot is no step, only its observation and its rank mean anything."""
+    """Where a slot is no step, only its observation, its prior infos and its rank mean anything."""
 
     observations: Tree
     actions: Array
@@ -83,8 +83,11 @@ class Storage(NamedTuple):
         places = (self.heads[:, None] + times + starts.cumsum(axis=1)) % self.n_slots
         goes_on = jnp.pad((new.mask & ~starts)[:, 1:], ((0, 0), (0, 1)))
         steps = _as_slots(new, ranks)
-        successors = jax.tree.map(jnp.zeros_like, steps)._replace(
-            observations=new.next_observations, ranks=later_ranks
+        blank = jax.tree.map(jnp.zeros_like, steps)
+        successors = blank._replace(
+            observations=new.next_observations,
+            extras=blank.extras | next_priors(new.extras),
+            ranks=later_ranks,
         )
         slots = jax.tree.map(
             lambda old, *parts: _write(

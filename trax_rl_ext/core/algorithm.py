@@ -14,6 +14,7 @@ from trax_rl_ext.buffers import Buffer
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.critics import Runner
+from trax_rl_ext.core.field_inputs import seen_by
 from trax_rl_ext.core.fields import Changed
 from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.core.returns import ReturnTracker
@@ -22,6 +23,7 @@ from trax_rl_ext.core.state import TrainState
 from trax_rl_ext.core.update import Update
 from trax_rl_ext.core.update_orders import UpdateOrder, in_phases
 from trax_rl_ext.core.user_code import blaming, name_of, refuse_other_state
+from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.errors import UsageError, suggestion
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
@@ -69,7 +71,8 @@ class Algorithm:
 
     # A trainer fills these in.
     gamma: float = dataclasses.field(default=1.0, repr=False)
-    info_keys: Sequence[str] = dataclasses.field(default=(), repr=False)
+    infos: InfoLayout = dataclasses.field(default_factory=InfoLayout, repr=False)
+    info_readers: Sequence[tl.Network] = dataclasses.field(default=(), repr=False)
     frozen: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
     initializers: Sequence[Callable[[TrainState, Trajectory], tl.Variables]] = dataclasses.field(
         default=(), repr=False
@@ -161,6 +164,7 @@ class Algorithm:
             extras=jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), dict(self.extras)),
         )
         played = self.actor.blank_rows(state.variables, observations, shape.n_steps)
+        played = self._with_infos(played)
         for initialize in self.initializers:
             state = state._replace(variables=initialize(state, played))
         for targets in filter(None, (update.targets for update in self.updates)):
@@ -168,7 +172,7 @@ class Algorithm:
             state = state._replace(target_weights=state.target_weights | copies)
         after, example = self.processed(state, played)
         tags = [*self._tags, *(tag for update in self.updates for tag in update.tags)]
-        tags += [*after.totals, *(f"info/{key}" for key in self.info_keys)]
+        tags += [*after.totals, *(f"info/{key}" for key in self.infos.logged_keys)]
         state = state.with_tags(tags)._replace(buffer=self.buffer.init(example))
         experience = self.buffer.add(state.buffer, example, state.epoch)[1]
         trained_or_held = self.frozen.union(*(update.paths for update in self.updates))
@@ -183,7 +187,7 @@ class Algorithm:
 
     def processed(self, state: TrainState, played: Trajectory) -> tuple[TrainState, Trajectory]:
         """Returns the state after `process`, and the steps as the buffer gets them."""
-        new = played._replace(infos=self._infos(played))
+        new = self._with_infos(played)._replace(infos=self._infos(played))
         for step in self.process:
             with blaming(step):
                 result = step(state, new)
@@ -211,8 +215,10 @@ class Algorithm:
             non_finite = non_finite.or_else(state.non_finite)
         if not is_recorded:
             state = self._log_episodes(state, returns, lengths, played.dones)
-            for key, values in self._infos(played).items():
-                state = state.logging({f"info/{key}": values}, played.mask & ~jnp.isnan(values))
+            infos = self._infos(played)
+            for key in self.infos.logged_keys:
+                is_given = played.mask & ~jnp.isnan(infos[key])
+                state = state.logging({f"info/{key}": infos[key]}, is_given)
         buffer, experience = self.buffer.add(state.buffer, new, state.epoch)
         # The updates' loops carry the state, so its large parts stay out unless they may change.
         may_write = any(update.after_step for update in self.updates)
@@ -227,7 +233,7 @@ class Algorithm:
             else shapes.when(~is_warming_up, run_updates, light)
         )
         # Only now, so that the policy which learns starts as exactly the one that acted.
-        variables = self._absorb_statistics(light.variables, played)
+        variables = self._absorb_statistics(light.variables, self._with_infos(played))
         state = light._replace(
             epoch=state.epoch + 1,
             variables=variables._replace(state=variables.state | held),
@@ -237,10 +243,11 @@ class Algorithm:
         return self._follow_schedules(state.counting(played.mask.sum()))
 
     def _infos(self, played: Trajectory) -> dict[str, Array]:
-        """A recording has none."""
-        missing = jnp.full((*played.mask.shape, len(self.info_keys)), jnp.nan)
-        columns = missing if isinstance(played.infos, tuple) else played.infos
-        return {key: columns[..., index] for index, key in enumerate(self.info_keys)}
+        return self.infos.entries(played.infos, played.mask.shape)
+
+    def _with_infos(self, played: Trajectory) -> Trajectory:
+        """A recording has none, and a term must not take zeros for them."""
+        return self.infos.with_fields(played) if self.dataset is None else played
 
     def _init_variables(self, key: Array, observations: Tree) -> tl.Variables:
         return self.actor.init(key, observations)
@@ -260,10 +267,11 @@ class Algorithm:
         """Shows the new observations to each normaliser once, even if networks share it."""
         before = variables._replace(memory=jax.tree.map(lambda x: x[:, 0], new.memory))
         state = dict(variables.state)
-        for network in self.actor.networks:
+        for network in (*self.actor.networks, *self.info_readers):
             if paths := network.paths & state.keys():
+                inputs = seen_by(network, new.fields().get)
                 _, after = pieces.over_steps(
-                    network, before, new.observations, new.steps, mode="collect", pick=lambda _: ()
+                    network, before, inputs, new.steps, mode="collect", pick=lambda _: ()
                 )
                 state |= {path: after[path] for path in sorted(paths)}
         return variables._replace(state=state)

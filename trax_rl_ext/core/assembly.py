@@ -46,7 +46,8 @@ def assemble(
         updates=[dataclasses.replace(update, frozen=kept) for update in updates],
         process=process,
         gamma=build.task.gamma,
-        info_keys=build.task.info_keys,
+        infos=build.task.infos,
+        info_readers=tuple(build.info_readers),
         frozen=kept,
         initializers=initializers,
     )
@@ -80,6 +81,8 @@ def _refuse_malformed(declared: Algorithm, build: Builder) -> None:
                 f"The update {update.name!r} has {float(update.n_steps):g} steps in an epoch. Give "
                 "it a whole number, or let the algorithm's order be in_turns."
             )
+    if build.info_readers and declared.dataset is not None:
+        raise UsageError("A critic reads infos, which a dataset lacks. Let it read observations.")
     if not declared.buffer.has_history and build.has_memory:
         raise UsageError(
             "A network has memory, which single transitions cannot train. Set batching to "

@@ -7,11 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from gymnasium.spaces import Box
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes, spaces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.critics import NoActions, QCritic
+from trax_rl_ext.core.field_inputs import Encoders, OnFields, names_read, seen_by
 from trax_rl_ext.core.rollout import EpochShape
 from trax_rl_ext.core.state import TrainState
 from trax_rl_ext.core.terms import ExtraTerms, Terms
@@ -37,7 +39,7 @@ class Builder:
     """Makes networks that share the layers they have in common, and checks what they give.
 
     One that reads observations begins with an encoder. Acting keeps its memory up to date, and its
-    normalisers see each observation once.
+    normalisers see each observation once. A critic may begin by naming fields, to read infos too.
     """
 
     def __init__(
@@ -60,11 +62,13 @@ class Builder:
         self.paths = tl.Paths()
         self.actor: Actor | None = None
         self.observers: list[tl.Network] = []
+        self.info_readers: list[tl.Network] = []
         self.initializers: list[Callable[[TrainState, Trajectory], tl.Variables]] = []
         self.idle_settings: dict[str, str] = {}
         self._normalizes = normalize_observations or task.normalizes_observations
         self._extra_terms, self._defers_checks = extra_terms, defers_checks
         self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
+        self._info_encoders: dict[str, tl.Layer] = {}
         self._has_memory = False
         self._unchecked: list[Callable[[], None]] = []
 
@@ -91,6 +95,11 @@ class Builder:
                 f"{self.owner} calls build.policy twice. Use build.network for others."
             )
         layer = build_layer(setting, model, policy_distribution=distribution)
+        if names := self._names_read(setting, layer):
+            raise UsageError(
+                f"{setting} reads {' and '.join(names)}, but the network that acts gets only "
+                "observations. Read infos in the value_model of a trainer with a separate critic."
+            )
         is_masked = isinstance(self.task.observed_space, spaces.Masked)
         mask = [ForbidActions(distribution.flags_of_logits())] if is_masked else []
         network = self.bound(POLICY, tl.Serial(self._encoder(layer), layer, *heads, *mask))
@@ -117,25 +126,26 @@ class Builder:
         """
         setting = setting or f"The model of the network {name!r}"
         layer = build_layer(setting, model)
-        network = self.bound(name, tl.Serial(self._encoder(layer), layer))
-        self._add(setting, network, n_outputs and [n_outputs])
-        self.observers.append(network)
+        names = self._names_read(setting, layer)
+        network = self.bound(name, tl.Serial(self._encoder(layer, names), layer), names)
+        self._observe(setting, network, n_outputs and [n_outputs])
         return network
 
     def q_critic(self, name: str, model: LayerSource, scale: float = 1.0) -> QCritic:
         """Returns the critic of a model from (observations, encoded actions) to [B, T, 1]."""
         layer, space = build_layer("value_model", model), self.task.action_space
-        if layer.n_in != 2:
+        names = self._names_read("value_model", layer)
+        if layer.n_in != (len(names) or 1) + 1:
             raise UsageError(
                 f"value_model must take (observations, actions) here, but takes {layer.n_in} "
                 "inputs. Give a function with the argument inject_actions, such as Value (in gin: "
                 "@Value, without brackets), or a layer with two inputs."
             )
-        encoded = tl.Serial(self._encoder(layer), tl.Parallel([], ActionEncoder(space)), layer)
-        network = self.bound(name, encoded)
+        actions = tl.Parallel(*[[]] * (layer.n_in - 1), ActionEncoder(space))
+        encoded = tl.Serial(self._encoder(layer, names), actions, layer)
+        network = self.bound(name, encoded, names)
         alone = tl.Serial(NoActions(spaces.action_shape(space)), encoded)
-        self.observers.append(self.bound(f"{name}_observer", alone))
-        self._add("value_model", self.observers[-1], [1])
+        self._observe("value_model", self.bound(f"{name}_observer", alone, names), [1])
         if self.has_memory:
             self._refuse_memory_of_actions(network)
         return QCritic(network, scale)
@@ -187,13 +197,45 @@ class Builder:
         """Checks the policy's network with the layers of `Algorithm.acting` on top."""
         self._add("The policy with its acting layers", network, self._policy_widths)
 
-    def bound(self, name: str, layer: tl.Layer) -> tl.Network:
-        """Returns the layer as a network that shares its variables with the others."""
+    def bound(self, name: str, layer: tl.Layer, fields: Sequence[str] = ()) -> tl.Network:
+        """Returns the layer as a network that shares its variables with the others.
+
+        With `fields`, its first input is a dictionary of those instead of the observations.
+        """
         if name in self.paths.values():
             raise UsageError(f"{self.owner} has two networks named {name!r}. Rename one of them.")
+        if fields:
+            return OnFields(layer, name, self.paths, fields)
         return tl.Network(layer, name, self.paths)
 
-    def _encoder(self, model: tl.Layer) -> tl.Layer:
+    def _names_read(self, setting: str, model: tl.Layer) -> list[str]:
+        return names_read(setting, model, self.task.infos.field_shapes)
+
+    def _observe(self, setting: str, network: tl.Network, widths: Any) -> None:
+        self._add(setting, network, widths)
+        if not isinstance(network, OnFields):
+            self.observers.append(network)
+            return
+
+        def init(state: TrainState, example: Trajectory) -> tl.Variables:
+            inputs, key = seen_by(network, example.fields().get), state.key_for("weights")
+            return network.init(state.variables, inputs, key, example.steps).variables
+
+        self.info_readers.append(network)
+        self.initializers.append(init)
+
+    def _info_encoder(self, name: str) -> tl.Layer:
+        if name not in self._info_encoders:
+            space = Box(-jnp.inf, jnp.inf, self.task.infos.field_shapes[name])
+            self._info_encoders[name] = ObservationEncoder(space, False, self._normalizes)
+        return self._info_encoders[name]
+
+    def _encoder(self, model: tl.Layer, fields: Sequence[str] = ()) -> tl.Layer:
+        if fields:
+            own = self._encoder(model)
+            return Encoders(
+                {x: own if x == "observations" else self._info_encoder(x) for x in fields}
+            )
         keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
         scales = self.scales_pixels and not any(isinstance(x, ScalePixels) for x in model.walk())
         if (keep_integers, scales) not in self._encoders:
@@ -209,13 +251,16 @@ class Builder:
         if not self._defers_checks:
             self.check()
 
-    def _example(self) -> tuple[Tree, tl.Steps, Array]:
-        """Returns the signatures of (observations, steps, a key), for B = 3 and T = 2."""
+    def _example(self, network: tl.Network) -> tuple[Tree, tl.Steps, Array]:
+        """Returns the signatures of (its first input, steps, a key), for B = 3 and T = 2."""
         one = spaces.observation_signature(self.task.observed_space)
         observations = jax.tree.map(lambda x: jax.ShapeDtypeStruct((3, 2, *x.shape), x.dtype), one)
         flags: Any = jax.ShapeDtypeStruct((3, 2), bool)
         key: Any = jax.ShapeDtypeStruct((2,), jnp.uint32)
-        return observations, tl.Steps(flags, flags), key
+        infos = self.task.infos.field_shapes.items()
+        fields = {name: jax.ShapeDtypeStruct((3, 2, *shape), jnp.float32) for name, shape in infos}
+        inputs = seen_by(network, (fields | {"observations": observations}).get)
+        return inputs, tl.Steps(flags, flags), key
 
     def _refuse_memory_of_actions(self, network: tl.Network) -> None:
         """Targets try new actions at all steps at once, which such a memory would take as past."""
@@ -224,7 +269,7 @@ class Builder:
         # With out_axes=None, vmap insists that the result does not depend on what is mapped.
         memory = jax.vmap(lambda *inputs: _try(network, *inputs)[1], (None, 0), out_axes=None)
         try:
-            jax.eval_shape(memory, self._example(), actions)
+            jax.eval_shape(memory, self._example(network), actions)
         except ValueError as error:
             raise UsageError(
                 "In value_model, actions must enter after any layer with memory. Put that layer in "
@@ -232,12 +277,17 @@ class Builder:
             ) from error
 
     def _check(self, setting: str, network: tl.Network, widths: Sequence[int] | None) -> None:
-        given, memory = jax.eval_shape(lambda example: _try(network, example), self._example())
+        given, memory = jax.eval_shape(functools.partial(_try, network), self._example(network))
         if widths and [x.shape for x in as_stack(given)] != [(3, 2, width) for width in widths]:
             wanted = " and ".join(f"[B, T, {width}]" for width in widths)
             raise UsageError(
                 f"{setting} must map observations [B, T, ...] to {wanted}, but for B = 3 and "
                 f"T = 2 it gives {shapes.describe(given)}."
+            )
+        if memory and isinstance(network, OnFields):
+            raise UsageError(
+                f"{setting} reads infos and has memory, which acting cannot keep up to date. Take "
+                "the memory out, and put what it would recall into the info."
             )
         self._has_memory |= bool(memory)
 

@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
+from trax_rl_ext.core.field_inputs import seen_by
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.network import Result
 from trax_rl_ext.shapes import Array, Tree
 
@@ -23,8 +25,9 @@ class Runner(Protocol):
 
 def runner(variables: tl.Variables, observations: Tree, steps: tl.Steps) -> Runner:
     """Returns the runner on these."""
+    read = {"observations": observations}.get
     return lambda network, *more: network.apply(
-        variables, (observations, *more) if more else observations, steps=steps
+        variables, from_stack((seen_by(network, read), *more)), steps=steps
     )
 
 

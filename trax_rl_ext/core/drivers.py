@@ -127,7 +127,7 @@ class CompiledDriver(Driver):
         self, task: RLTask, learner: Algorithm, shape: EpochShape, placement: Placement, env: JaxEnv
     ) -> None:
         super().__init__(task, learner, shape, placement)
-        self._rollout = Rollout(env, task.max_steps, learner.actor, shape, task.info_keys)
+        self._rollout = Rollout(env, task.max_steps, learner.actor, shape, task.infos)
         self.epoch = self._epoch
         self.epochs = jit_in_place(epoch_loop.repeated(self.epoch, placement.keep))
 

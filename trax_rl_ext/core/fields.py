@@ -12,6 +12,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
 from trax_rl_ext.buffers import Batch
 from trax_rl_ext.core import pieces
+from trax_rl_ext.core.field_inputs import seen_by
 from trax_rl_ext.core.state import TrainState, derive_key
 from trax_rl_ext.core.user_code import blaming
 from trax_rl_ext.errors import UsageError, suggestion
@@ -20,7 +21,7 @@ from trax_rl_ext.layers.frame import Collection, Mode
 from trax_rl_ext.layers.network import Result
 from trax_rl_ext.layers.noisy import noisy_paths, with_noise
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.trajectory import Trajectory, next_priors
 
 Derivations = Mapping[str, Callable[["Fields"], Tree]]
 """By a field's name, the function that computes it from the others."""
@@ -96,7 +97,7 @@ class Fields:
                 known = self._public_names
                 raise UsageError(
                     f"there is no field {name!r}.{suggestion(name, known)} The fields of this "
-                    f"update are: {', '.join(known)}."
+                    f"update are: {', '.join(known)}. RLTask.info_keys adds entries of the info."
                 )
             if name in names:
                 circle = " reads ".join(map(repr, [*names[names.index(name) :], name]))
@@ -159,6 +160,7 @@ class Fields:
         else:
             starts = jnp.zeros_like(self["starts"])
             batch = {"observations": self["next_observations"], "starts": starts, "mask": ~starts}
+            batch |= next_priors(self._context.batch)
             times = None
         values = function(self._on(batch, self.key_for("_ahead")))
         if times is None:
@@ -174,11 +176,16 @@ class Fields:
         Each of `more` is a pair, for the two halves of a further field. A network that the function
         runs with `result_of` keeps its new state.
         """
-        pairs = more | {
-            "observations": (self["observations"], self["next_observations"]),
-            "mask": (self["mask"],) * 2,
-            "starts": (self["starts"], jnp.zeros_like(self["starts"])),
-        }
+        priors = {k: (self[k], x) for k, x in next_priors(self._context.batch).items()}
+        pairs = (
+            priors
+            | more
+            | {
+                "observations": (self["observations"], self["next_observations"]),
+                "mask": (self["mask"],) * 2,
+                "starts": (self["starts"], jnp.zeros_like(self["starts"])),
+            }
+        )
         batch = {k: jax.tree.map(lambda *x: jnp.concatenate(x), *pair) for k, pair in pairs.items()}
         both = self._on(batch, self._context.key)
         values, n_rows = function(both), len(self["mask"])
@@ -188,7 +195,7 @@ class Fields:
     def result_of(self, network: tl.Network, *more: Array) -> Result:
         """Runs a network on the observations, once: `more` inputs must always be the same."""
         if network not in self._results:
-            inputs = from_stack((self["observations"], *more))
+            inputs = from_stack((seen_by(network, self.__getitem__), *more))
             self._results[network] = self.call(network, inputs, is_by_rows=True)
         return self._results[network]
 
@@ -258,7 +265,7 @@ class Fields:
         mode: Mode = "eval",
     ) -> Result:
         variables, steps = self._start()
-        inputs = from_stack((self["observations"], *more))
+        inputs = from_stack((seen_by(network, self.__getitem__), *more))
         variables, key = variables._replace(weights=weights), jax.random.PRNGKey(0)
         if paths := noisy_paths(network):  # Each pass has noise of its own.
             variables, key = with_noise(variables, paths), self.key_for(f"noise when {purpose}")

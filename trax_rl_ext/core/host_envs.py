@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from trax_rl_ext import spaces
 from trax_rl_ext.core import non_finite
 from trax_rl_ext.envs import RLTask, pools
+from trax_rl_ext.envs.steps import Pool
 from trax_rl_ext.envs.workers import Workers
 from trax_rl_ext.shapes import Tree
 
@@ -23,12 +24,13 @@ class Outcome(NamedTuple):
     truncated: np.ndarray
     own_rewards: Tree
     infos: Tree
+    prior_infos: Tree
 
 
 class HostEnvs:
     """Errors count the environments from `first_index`."""
 
-    def __init__(self, task: RLTask, pool: pools.Pool, first_index: int = 0) -> None:
+    def __init__(self, task: RLTask, pool: Pool, first_index: int = 0) -> None:
         self._pool = pool
         self._first_index = first_index
         self._has_own_rewards = task.has_own_rewards
@@ -37,6 +39,7 @@ class HostEnvs:
         leaves, self._layout = jax.tree.flatten(signature)
         self._columns = [np.zeros((len(pool), *x.shape), x.dtype) for x in leaves]
         self._lengths = np.zeros(len(pool), int)
+        self._infos, self._has_priors = task.infos.blank(len(pool)), bool(task.infos.prior_keys)
 
     @classmethod
     def for_training(cls, task: RLTask, n_envs: int, first_index: int) -> "HostEnvs":
@@ -55,9 +58,10 @@ class HostEnvs:
 
     def reset(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> None:
         """Begins new episodes in some environments."""
-        self._columns = [column.copy() for column in self._columns]
-        for column, rows in zip(self._columns, self._pool.reset(indices, seeds), strict=True):
-            column[indices] = rows
+        columns, infos = self._pool.reset(indices, seeds)
+        self._columns, self._infos = [x.copy() for x in self._columns], self._infos.copy()
+        for array, rows in zip([*self._columns, self._infos], [*columns, infos], strict=True):
+            array[indices] = rows
         self._lengths[indices] = 0
         self._check_finite(self._names, self._columns)
 
@@ -70,12 +74,12 @@ class HostEnvs:
         stepped = self._pool.step(indices, actions if are_all else actions[indices])
         if not are_all:
             stepped = jax.tree.map(lambda rows: self._padded(rows, indices), stepped)
-        self._columns, rewards, terminated, truncated, own_rewards, infos = stepped
+        priors = self._infos if self._has_priors else ()
+        self._columns, rewards, terminated, truncated, own_rewards, self._infos, _ = stepped
         self._check_finite([*self._names, non_finite.REWARDS], [*self._columns, rewards])
         own = own_rewards if self._has_own_rewards else ()
-        return Outcome(
-            self.observations, rewards, terminated, truncated, own, infos if infos.size else ()
-        )
+        infos = self._infos if self._infos.size else ()
+        return Outcome(self.observations, rewards, terminated, truncated, own, infos, priors)
 
     def reward_statistics(self) -> np.ndarray:
         """Returns [environments, normalisers, 3]: those of each `NormalizeReward`."""

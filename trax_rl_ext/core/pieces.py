@@ -5,7 +5,7 @@ is small, the program is the same as without it.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from trax_rl_ext import layers as tl
 from trax_rl_ext import shapes
+from trax_rl_ext.core.field_inputs import seen_by
 from trax_rl_ext.layers.base import from_stack
 from trax_rl_ext.layers.frame import Collection, Mode
 from trax_rl_ext.layers.network import Result
@@ -92,17 +93,20 @@ def runner(
     steps: tl.Steps,
     n_copies: int = 1,
     exposes: bool = False,
+    extras: Mapping[str, Tree] | None = None,
 ) -> Callable[..., Result]:
     """Returns the function from (a network, more inputs) to its outputs by `over_steps`.
 
-    What the layers expose is left out unless it `exposes`, since that can be far larger.
+    What the layers expose is left out unless it `exposes`, since that can be far larger. `extras`
+    are the further fields that a network may read.
     """
+    fields = {**(extras or {}), "observations": observations}
 
     def pick(result: Result) -> Tree:
         return result.outputs, result.exposed if exposes else {}
 
     def run(network: tl.Network, *more: Array) -> Result:
-        inputs = from_stack((observations, *more))
+        inputs = from_stack((seen_by(network, fields.get), *more))
         picked, _ = over_steps(network, variables, inputs, steps, pick=pick, n_copies=n_copies)
         return Result(picked[0], variables, picked[1])
 

@@ -1,7 +1,6 @@
 """Collects an epoch's experience from environments written in JAX."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +11,8 @@ from trax_rl_ext import shapes, spaces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.compiling import scan_unrolled
 from trax_rl_ext.envs import JaxEnv
-from trax_rl_ext.envs.jax_env import stepped
-from trax_rl_ext.errors import UsageError
+from trax_rl_ext.envs.infos import InfoLayout
+from trax_rl_ext.envs.jax_env import started, stepped
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.spaces import fitting
 from trax_rl_ext.trajectory import Trajectory
@@ -40,6 +39,7 @@ class Episodes(NamedTuple):
     """One episode under way in each environment. Every array is [B, ...]."""
 
     states: Tree
+    """With prior infos, these are pairs of the environment's own and its latest infos."""
     observations: Tree
     n_steps: Array
     memory: Tree
@@ -53,7 +53,7 @@ class Rollout:
     max_steps: int | None
     actor: Actor
     shape: EpochShape
-    info_keys: Sequence[str] = ()
+    infos: InfoLayout = dataclasses.field(default_factory=InfoLayout)
 
     def start(self, variables: tl.Variables, key: Array) -> Episodes:
         """Returns new episodes."""
@@ -106,6 +106,7 @@ class Rollout:
                 dist_inputs=decision.dist_inputs,
                 memory=now.memory,
                 infos=infos,
+                prior_infos=now.states[1] if self.infos.prior_keys else (),
                 misfits=_either(misfits, misfits_of_reset),
             )
 
@@ -121,15 +122,20 @@ class Rollout:
 
     def reset(self, key: Array) -> tuple[Tree, Tree, Tree]:
         """Returns one environment's (state, observation as it is stored, misfits or None)."""
-        state, observation = self.env.reset(key)
+        state, observation, info = started(self.env, key)
+        if self.infos.prior_keys:
+            state = state, self.infos.traced(self.env, info, is_reset=True)
         return state, self._stored(observation), self._misfits(observation, False)
 
     def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, ...]:
         """Returns its (state, observation, reward, terminated, misfits or None, infos)."""
         element = spaces.traced_action(self.env.action_space, action)
+        state = state[0] if self.infos.prior_keys else state
         state, observation, reward, terminated, info = stepped(self.env, state, element, key)
+        infos = self.infos.traced(self.env, info, is_reset=False)
+        state = (state, infos) if self.infos.prior_keys else state
         results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
-        return state, *results, self._misfits(observation, terminated), self._numbers(info)
+        return state, *results, self._misfits(observation, terminated), infos
 
     def _restarted(self, ends: Array, keys: Array, states: Tree, observations: Tree) -> Tree:
         """Returns (states, observations, misfits), of which only those that ended are reset."""
@@ -145,16 +151,6 @@ class Rollout:
         no_misfits = shapes.zeros(jax.eval_shape(jax.vmap(self.reset), keys)[2])
         carry = ends, (states, observations, no_misfits)
         return jax.lax.while_loop(lambda carry: carry[0].any(), restart_some, carry)[1]
-
-    def _numbers(self, info: Mapping[str, Any]) -> Tree:
-        numbers = [jnp.float32(info.get(key, jnp.nan)) for key in self.info_keys]
-        for key, number in zip(self.info_keys, numbers, strict=True):
-            if number.size != 1:
-                raise UsageError(
-                    f"RLTask.info_keys can take only single numbers, but {key!r} is "
-                    f"{shapes.describe(number)}. Leave it out, or reduce it in the environment."
-                )
-        return jnp.stack([number.reshape(()) for number in numbers]) if numbers else ()
 
     def _misfits(self, observation: Tree, terminated: Any) -> Tree:
         """Flags each array of the observation, then `terminated`, unless dtypes rule all out."""

@@ -16,7 +16,7 @@ from trax_rl_ext.core.state import TrainState
 from trax_rl_ext.core.windows import Windows, make_windows
 from trax_rl_ext.layers.base import as_stack
 from trax_rl_ext.shapes import Array, Tree
-from trax_rl_ext.trajectory import Trajectory
+from trax_rl_ext.trajectory import Trajectory, next_priors
 
 
 class Critic(Protocol):
@@ -70,7 +70,8 @@ def replaying(variables: tl.Variables, rows: Trajectory, n_copies: int = 1) -> R
     `n_copies` is the number of actions for which each step will be run.
     """
     memory = jax.tree.map(lambda x: x[:, 0], rows.memory)
-    return pieces.runner(variables._replace(memory=memory), rows.observations, rows.steps, n_copies)
+    start = variables._replace(memory=memory)
+    return pieces.runner(start, rows.observations, rows.steps, n_copies, extras=rows.extras)
 
 
 def successor_values(
@@ -91,10 +92,13 @@ def successor_values(
         values, pending = carry
         times = jnp.argmax(pending, axis=1)
         step = jax.tree.map(lambda x: x[jnp.arange(n_rows), times], rows)
-        pair = jax.tree.map(lambda *x: jnp.stack(x, 1), step.observations, step.next_observations)
+        after = step.next_observations, next_priors(step.extras)
+        before = step.observations, {name: step.extras[name] for name in after[1]}
+        pair, priors = jax.tree.map(lambda *x: jnp.stack(x, 1), before, after)
         starts = jnp.stack([step.starts, jnp.zeros_like(step.starts)], axis=1)
         steps = tl.Steps(jnp.broadcast_to(pending.any(axis=1, keepdims=True), starts.shape), starts)
-        run = pieces.runner(variables._replace(memory=step.memory), pair, steps, n_copies)
+        here = variables._replace(memory=step.memory)
+        run = pieces.runner(here, pair, steps, n_copies, extras=priors)
         found = value(run)[:, 1:]
         is_found = pending & jax.nn.one_hot(times, n_steps, dtype=bool)
         return jnp.where(is_found, found, values), pending & ~is_found

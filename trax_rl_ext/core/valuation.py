@@ -14,6 +14,7 @@ from trax_rl_ext import shapes, spaces
 from trax_rl_ext.core import pieces
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.critics import Runner, runner
+from trax_rl_ext.core.field_inputs import InfoMissing
 from trax_rl_ext.core.user_code import blaming
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers.base import as_stack, from_stack
@@ -78,7 +79,11 @@ class Valuation:
                 run = runner(variables, rows, _episodes(rows))
                 return self.read(run, self._greedy_actions(run))
 
-        if getattr(values := jax.eval_shape(of_blanks, variables), "shape", None) != (3, 1):
+        try:
+            values = jax.eval_shape(of_blanks, variables)
+        except InfoMissing:  # Such a critic trains. Only whoever asks for values is refused.
+            return
+        if getattr(values, "shape", None) != (3, 1):
             raise UsageError(
                 "value_of must return one value for each step, [B, T], but for B = 3 and T = 1 it "
                 f"returns {shapes.describe(values)}."

@@ -30,8 +30,8 @@ class JaxEnv(Protocol):
     action_space: spaces.Space
     max_steps: int | None
 
-    def reset(self, key: Array) -> tuple[Tree, Any]:
-        """Returns (state, observation) at the start of an episode."""
+    def reset(self, key: Array) -> tuple[Any, ...]:
+        """Returns (state, observation) at the start of an episode. Infos may follow, as below."""
 
     def step(self, state: Tree, action: Tree, key: Array) -> tuple[Any, ...]:
         """Returns (state, observation, reward, terminated) after an action within the space.
@@ -40,12 +40,22 @@ class JaxEnv(Protocol):
         """
 
 
+def started(env: JaxEnv, key: Array) -> tuple[Any, ...]:
+    """Returns the three results of `reset`, with an empty dictionary if it gives no infos."""
+    state, observation, *infos = env.reset(key)
+    return state, observation, _infos(infos, after="the first observation")
+
+
 def stepped(env: JaxEnv, state: Tree, action: Tree, key: Array) -> tuple[Any, ...]:
     """Returns the five results of `step`, with an empty dictionary if it gives no infos."""
     state, observation, reward, terminated, *infos = env.step(state, action, key)
-    if len(infos) > 1 or not all(isinstance(info, Mapping) for info in infos):
-        raise ValueError(f"only a dictionary may follow terminated, but there is {infos}.")
-    return state, observation, reward, terminated, dict(*infos)
+    return state, observation, reward, terminated, _infos(infos, after="terminated")
+
+
+def _infos(rest: list[Any], after: str) -> dict[str, Any]:
+    if len(rest) > 1 or not all(isinstance(info, Mapping) for info in rest):
+        raise ValueError(f"only a dictionary may follow {after}, but there is {rest}.")
+    return dict(*rest)
 
 
 def is_jax_env(env: Any) -> bool:
@@ -60,8 +70,8 @@ def check_jax_env(env: JaxEnv) -> None:
     check(f"{name}.max_steps", env.max_steps, Size | None)
 
     def reset_and_step(key: Array, action: Array) -> tuple[Any, Any]:
-        started = env.reset(key)
-        return started, stepped(env, started[0], action, key)[:4]
+        first = started(env, key)[:2]
+        return first, stepped(env, first[0], action, key)[:4]
 
     action = jax.tree.map(np.asarray, env.action_space.sample())
     try:
@@ -72,7 +82,7 @@ def check_jax_env(env: JaxEnv) -> None:
         raise UsageError(
             f"{name} is no valid JAX environment: {explain(error)}\nreset(key) "
             "must return (state, observation), and step(state, action, key) must return (state, "
-            "observation, reward, terminated), and perhaps a dictionary of infos."
+            "observation, reward, terminated). A dictionary of infos may follow either."
         ) from error
     if shapes.signature(state) != shapes.signature(next_state):
         raise UsageError(
@@ -124,8 +134,8 @@ class GymnasiumAdapter(gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._episode_seed, self._n_steps = self.np_random.integers(2**32, dtype=np.uint32), 0
-        self._state, observation = _reset(self._env, self._episode_seed)
-        return self._to_host(observation), {}
+        self._state, observation, info = _reset(self._env, self._episode_seed)
+        return self._to_host(observation), jax.device_get(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._state, observation, reward, terminated, info = _step(
@@ -181,8 +191,8 @@ def _held(holder: _ByIdentity, *_: Any) -> JaxEnv:
 
 
 @jax.jit
-def _reset(env: Partial, seed: Array) -> tuple[Tree, Array]:
-    return env().reset(jax.random.PRNGKey(seed))
+def _reset(env: Partial, seed: Array) -> tuple[Any, ...]:
+    return started(env(), jax.random.PRNGKey(seed))
 
 
 @jax.jit

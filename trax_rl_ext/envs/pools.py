@@ -1,95 +1,60 @@
-"""`Pool`: environments on the host, which are stepped together."""
+"""The pools that step a task's environments in this process."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
-import gymnasium
 import numpy as np
 
 from trax_rl_ext import spaces
 from trax_rl_ext.envs import making, normalizers, readings
-from trax_rl_ext.envs.action_masks import read_mask
+from trax_rl_ext.envs.action_masks import must_lack_mask, read_mask, unsteady_mask
 from trax_rl_ext.envs.envpool import EnvPoolEnv
 from trax_rl_ext.envs.own_rewards import meter_of
+from trax_rl_ext.envs.steps import Begun, Columns, Pool, Stepped, entries, finished
 from trax_rl_ext.envs.task import RLTask
-from trax_rl_ext.errors import UsageError
 from trax_rl_ext.spaces import MASK
-
-Columns = list[np.ndarray]
-"""Observations: a new array for each leaf of their signature, with a row for each environment."""
-
-
-class Stepped(NamedTuple):
-    """One step of some environments."""
-
-    columns: Columns
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    own_rewards: np.ndarray
-    """Those beneath the task's wrappers."""
-    infos: np.ndarray
-    """A column for each of the task's `info_keys`, with NaN where a step's info lacks it."""
-
-
-class Pool(Protocol):
-    """Indices ascend, and results have a row for each. Nothing resets by itself."""
-
-    def __len__(self) -> int:
-        """Returns the number of environments."""
-
-    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Columns:
-        """Begins new episodes. Seeds come for all environments or for none."""
-
-    def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
-        """Takes stored actions, which are not yet clipped to the space."""
-
-    def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
-        """Returns [environments, normalisers, 3]: those of each `NormalizeReward`."""
-
-    def restore_reward_statistics(self, indices: np.ndarray, statistics: np.ndarray) -> None:
-        """Goes on from those of another pool."""
-
-    def close(self) -> None:
-        """Closes the environments."""
 
 
 class Loop:
     """A plain loop beats both subprocesses and callbacks for all but heavy simulators."""
 
+    is_interrupted = False
+
     def __init__(self, task: RLTask, envs: Sequence[making.Env]) -> None:
         self._task = task
         self._envs = envs
         self._meters = [meter_of(env) if task.has_own_rewards else None for env in envs]
-        self._entries = _entries(task)
+        self._entries = entries(task.env_name, task.observed_space)
         space = task.observed_space
         self._masked = space if isinstance(space, spaces.Masked) and space.is_apart else None
         self._is_one_array = isinstance(space, spaces.ARRAY_SPACES)
-        self._must_lack_mask = (
-            task.settings["use_action_mask"]
-            and bool(spaces.choice_sizes(task.action_space))
-            and not isinstance(space, spaces.Masked)
+        self._must_lack_mask = must_lack_mask(
+            space, task.action_space, task.settings["use_action_mask"]
         )
 
     def __len__(self) -> int:
         return len(self._envs)
 
-    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Columns:
+    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Begun:
+        name, layout = self._task.env_name, self._task.infos
         drafts = [entry.draft(len(indices)) for entry in self._entries]
+        infos = layout.blank(len(indices))
         for row, index in enumerate(indices.tolist()):
             env, seed = self._envs[index], None if seeds is None else int(seeds[row])
-            self._observe(drafts, row, env, *making.reset(env, self._task.env_name, seed))
+            observation, info = making.reset(env, name, seed)
+            self._observe(drafts, row, env, observation, info)
+            layout.write(infos, row, info, name, is_reset=True)
             if (meter := self._meters[index]) is not None:
                 meter.take()
-        return _finished(self._entries, drafts)
+        return Begun(finished(self._entries, drafts), infos)
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
-        name, info_keys = self._task.env_name, self._task.info_keys
+        name, layout = self._task.env_name, self._task.infos
         elements = spaces.host_actions(self._task.action_space, actions)
         drafts = [entry.draft(len(indices)) for entry in self._entries]
         rewards, own_rewards = np.empty((2, len(indices)), np.float32)
         terminated, truncated = np.empty((2, len(indices)), bool)
-        infos = np.empty((len(indices), len(info_keys)), np.float32)
+        infos = layout.blank(len(indices))
         for row, index in enumerate(indices.tolist()):
             env, meter = self._envs[index], self._meters[index]
             observation, reward, is_final, is_cut, info = making.step(env, name, elements[row])
@@ -98,9 +63,9 @@ class Loop:
             terminated[row] = is_final = readings.flag(name, "terminated", is_final)
             truncated[row] = is_cut = readings.flag(name, "truncated", is_cut)
             self._observe(drafts, row, env, observation, info, is_final or is_cut)
-            for column, key in enumerate(info_keys):
-                infos[row, column] = readings.logged(name, info, key)
-        columns = _finished(self._entries, drafts, terminated)
+            if layout.keys:
+                layout.write(infos, row, info, name, is_reset=False)
+        columns = finished(self._entries, drafts, terminated)
         return Stepped(columns, rewards, terminated, truncated, own_rewards, infos)
 
     def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
@@ -127,21 +92,15 @@ class Loop:
         if self._masked is not None:
             mask = read_mask(self._masked, env, info)
             if mask is None and not is_last:
-                raise self._unsteady_mask(self._masked.place)
+                raise unsteady_mask(self._task.env_name, self._masked.place)
         elif self._must_lack_mask and isinstance(info, dict) and info.get(MASK) is not None:
-            raise self._unsteady_mask(f"info[{MASK!r}]")
+            raise unsteady_mask(self._task.env_name)
         if self._is_one_array:
             self._entries[0].write(drafts[0], row, observation)
             return
         parts = spaces.observation_leaves(self._task.observed_space, observation, mask)
         for entry, draft, part in zip(self._entries, drafts, parts, strict=True):
             entry.write(draft, row, part)
-
-    def _unsteady_mask(self, place: str) -> UsageError:
-        return UsageError(
-            f"{self._task.env_name} has an action mask in {place} at times, but not always. Give "
-            "one at every reset and step, or set RLTask.use_action_mask = False."
-        )
 
 
 class Threads:
@@ -151,9 +110,11 @@ class Threads:
     would add a quarter to a step of HalfCheetah.
     """
 
+    is_interrupted = False
+
     def __init__(self, task: RLTask, recipe: EnvPoolEnv, n_envs: int) -> None:
         self._task, self._recipe, self._n_envs = task, recipe, n_envs
-        self._entries = _entries(task)
+        self._entries = entries(task.env_name, task.observed_space)
         space = task.observed_space
         has_mask = isinstance(space, spaces.Masked) and space.is_apart
         self._column_keys = recipe.mask_keys * has_mask + recipe.observation_keys
@@ -162,13 +123,14 @@ class Threads:
     def __len__(self) -> int:
         return self._n_envs
 
-    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Columns:
+    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Begun:
         if seeds is not None:
             self.close()
             self._copies = self._recipe.make_copies(seeds.tolist())
         self._copies._reset(indices.astype(np.int32))
         state = self._receive()
-        return _finished(self._entries, [state[key] for key in self._column_keys])
+        columns = finished(self._entries, [state[key] for key in self._column_keys])
+        return Begun(columns, self._infos(state, len(indices), is_reset=True))
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
         task, recipe, ids = self._task, self._recipe, indices.astype(np.int32)
@@ -179,11 +141,8 @@ class Threads:
         terminated = state["done"] > truncated
         if recipe.max_steps is not None:
             truncated = truncated | (state["elapsed_step"] >= recipe.max_steps)
-        infos = np.empty((len(ids), len(task.info_keys)), np.float32)
-        for column, key in enumerate(task.info_keys):
-            info = {key: state.get(key if key == "elapsed_step" else f"info:{key}")}
-            infos[:, column] = readings.logged(task.env_name, info, key, ids.shape)
-        columns = _finished(self._entries, [state[key] for key in self._column_keys], terminated)
+        infos = self._infos(state, len(ids), is_reset=False)
+        columns = finished(self._entries, [state[key] for key in self._column_keys], terminated)
         return Stepped(columns, rewards, terminated, truncated, rewards, infos)
 
     def reward_statistics(self, indices: np.ndarray) -> np.ndarray:
@@ -197,23 +156,15 @@ class Threads:
             self._copies.close()
         self._copies = None
 
+    def _infos(self, state: dict[str, np.ndarray], n_rows: int, is_reset: bool) -> np.ndarray:
+        layout = self._task.infos
+        info = {k: state.get(k if k == "elapsed_step" else f"info:{k}") for k in layout.keys}
+        rows = layout.blank(n_rows)
+        layout.write(rows, np.arange(n_rows), info, self._task.env_name, is_reset)
+        return rows
+
     def _receive(self) -> dict[str, np.ndarray]:
         return dict(zip(self._recipe.state_keys, self._copies._recv(), strict=True))
-
-
-def _entries(task: RLTask) -> list[readings.Entry]:
-    """Returns one for each column."""
-    space, masks = task.observed_space, []
-    if isinstance(space, spaces.Masked) and space.is_apart:
-        flags = gymnasium.spaces.Box(0, 1, (sum(space.sizes),), np.bool_)  # type: ignore[arg-type]
-        masks = [readings.Entry(task.env_name, space.place, flags)]
-    return masks + readings.entries(task.env_name, task.observation_space)
-
-
-def _finished(
-    entries: list[readings.Entry], drafts: Columns, terminated: np.ndarray | None = None
-) -> Columns:
-    return [entry.finish(x, terminated) for entry, x in zip(entries, drafts, strict=True)]
 
 
 def in_this_process(task: RLTask, n_envs: int) -> Pool:

@@ -1,7 +1,6 @@
 """Checks what an environment returns, where NumPy would cast it in silence."""
 
 import reprlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -114,17 +113,3 @@ def flag(env_name: str, name: str, value: Any) -> bool:
             f"{reprlib.repr(value)}."
         )
     return bool(number)
-
-
-def logged(env_name: str, info: Any, key: str, shape: tuple[int, ...] = ()) -> Any:
-    """Returns what infos of this batch `shape` hold under one of a task's `info_keys`, or NaN."""
-    value = info.get(key) if isinstance(info, Mapping) else None
-    if value is None:
-        return np.nan
-    array = fitting.as_numbers(value)
-    if array is None or array.size != np.prod(shape):
-        raise UsageError(
-            f"RLTask.info_keys can log only single numbers, but {key!r} is {value!r} in "
-            f"{env_name}. Leave it out, or add a wrapper that reduces it."
-        )
-    return array.reshape(shape)

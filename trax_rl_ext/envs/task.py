@@ -15,6 +15,7 @@ from trax_rl_ext.checks import Count, Flag, Fraction, Seed, Size, checked
 from trax_rl_ext.envs import action_masks, history_probe, normalizers
 from trax_rl_ext.envs.copying import copy_env
 from trax_rl_ext.envs.envpool import EnvPoolEnv
+from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.envs.jax_env import (
     GymnasiumAdapter,
     JaxEnv,
@@ -54,7 +55,8 @@ class RLTask:
             "action_mask" of its observation or its info, or by a method `action_masks`.
         n_workers: how many subprocesses step Gymnasium environments in training. That pays only
             if a step takes a good part of a millisecond.
-        info_keys: entries of each step's info whose means are logged, as `info/KEY`.
+        info_keys: entries of each step's info that become fields. The means of those that are
+            single numbers are logged, as `info/KEY`.
     """
 
     @checked
@@ -139,6 +141,8 @@ class RLTask:
         if use_action_mask:
             is_compiled = self.jax_env is not None
             self.observed_space = action_masks.observed_space(example, self.env_name, is_compiled)
+        self.infos = self._lay_out_infos(example)
+        """The shapes of the entries under `info_keys`."""
         example.close()
 
     @checked
@@ -200,6 +204,13 @@ class RLTask:
     def _limit_for(self, own_limit: int | None) -> int | None:
         """Returns the time limit to impose on an environment, or None to leave its own."""
         return self.settings["max_steps"]
+
+    def _lay_out_infos(self, example: Env) -> InfoLayout:
+        if not self.info_keys:
+            return InfoLayout()
+        if self.own_jax_env is not None and not self.settings["wrappers"]:
+            return InfoLayout.of_jax_env(self.info_keys, self.own_jax_env)
+        return InfoLayout.of_env(self.info_keys, example, self.env_name, self.observed_space)
 
     def _make_unwrapped(self) -> Any:
         env, kwargs = self._source, self.settings["env_kwargs"]

@@ -14,7 +14,8 @@ import psutil
 
 from trax_rl_ext import errors
 from trax_rl_ext.envs import sending
-from trax_rl_ext.envs.pools import Columns, Stepped, in_this_process
+from trax_rl_ext.envs.pools import in_this_process
+from trax_rl_ext.envs.steps import Begun, Stepped, shares
 from trax_rl_ext.envs.task import RLTask
 from trax_rl_ext.errors import Error, WorkerError
 
@@ -24,20 +25,22 @@ _SECONDS_TO_CLOSE = 5
 class Workers:
     """Gives the same steps as one process would."""
 
+    is_interrupted = False
+
     def __init__(self, task: RLTask, n_envs: int, n_workers: int) -> None:
         # Unlike the standard library's, its processes neither fork JAX nor rerun the user's script.
         from loky.backend import get_context
 
         context, recipe = get_context("loky"), sending.pack(task)
-        shares = np.array_split(np.arange(n_envs), min(n_workers, n_envs))
-        self._bounds = [int(share[0]) for share in shares] + [n_envs]
+        parts = np.array_split(np.arange(n_envs), min(n_workers, n_envs))
+        self._bounds = [int(part[0]) for part in parts] + [n_envs]
         self._pipes: list[Any] = []
         self._processes = []
-        for share in shares:
+        for part in parts:
             ours, theirs = context.Pipe()
             process = context.Process(
                 target=_serve,
-                args=(theirs, recipe, len(share)),
+                args=(theirs, recipe, len(part)),
                 env={"JAX_PLATFORMS": "cpu"},
                 daemon=True,
             )
@@ -49,8 +52,8 @@ class Workers:
     def __len__(self) -> int:
         return self._bounds[-1]
 
-    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Columns:
-        return list(self._call("reset", indices, seeds))
+    def reset(self, indices: np.ndarray, seeds: np.ndarray | None) -> Begun:
+        return self._call("reset", indices, seeds)
 
     def step(self, indices: np.ndarray, actions: np.ndarray) -> Stepped:
         return Stepped._make(self._call("step", indices, actions))
@@ -70,13 +73,11 @@ class Workers:
                 _kill_with_children(psutil.Process(process.pid))
 
     def _call(self, method: str, indices: np.ndarray, *values: np.ndarray | None) -> Any:
-        cuts, busy = np.searchsorted(indices, self._bounds), []
+        busy = []
         try:
-            for number, pipe in enumerate(self._pipes):
-                rows = slice(cuts[number], cuts[number + 1])
-                if len(own := indices[rows] - self._bounds[number]):
-                    pipe.send((method, own, *(x if x is None else x[rows] for x in values)))
-                    busy.append(pipe)
+            for number, arguments in shares(self._bounds, indices, *values):
+                self._pipes[number].send((method, *arguments))
+                busy.append(self._pipes[number])
             answers = [pipe.recv() for pipe in busy]
         except (EOFError, OSError) as error:
             raise WorkerError(

@@ -41,6 +41,7 @@ class Subject:
     policy_description: dict[str, Any]
     policy_arrays: Callable[[TrainState], Tree]
     trained_weights: Callable[[TrainState], Tree]
+    info_fields: tuple[str, ...] = ()
 
     @functools.cached_property
     def first_settings(self) -> InForce:
@@ -77,6 +78,10 @@ class Checkpointer:
         if facts["format_version"] == 1 and self.subject.has_normalizing_wrappers:
             wanted, stored = named_arrays(signature), checkpoint.items["state"]
             checkpoint.items["state"] = format_1.with_statistics_of_wrappers(stored, wanted)
+        for field in self.subject.info_fields:  # Earlier releases kept no infos in a buffer.
+            for name, like in named_arrays(signature).items():
+                if name.startswith("buffer:") and name.endswith(f":extras:{field}"):
+                    checkpoint.items["state"].setdefault(name, np.zeros(like.shape, like.dtype))
         state = _restored_state(checkpoint, signature)
         self._saved_epoch, self._event_sizes, self._best_return = number, facts["event_sizes"], None
         self._note_weights(state)

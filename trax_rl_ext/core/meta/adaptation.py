@@ -18,6 +18,7 @@ from trax_rl_ext.core.fields import Context
 from trax_rl_ext.core.natural_gradient import NaturalGradient
 from trax_rl_ext.core.objective import Objective
 from trax_rl_ext.core.state import derive_key
+from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.layers.frame import Collection
 from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array
@@ -106,10 +107,13 @@ class Adaptation:
     critics: Sequence[tl.Network]
     """The networks that `prepare` runs."""
 
-    def init(self, actor: Actor, key: Array, observations: Array) -> tl.Variables:
+    def init(
+        self, actor: Actor, key: Array, observations: Array, infos: InfoLayout
+    ) -> tl.Variables:
         """Returns new variables of the actor and of the steps' terms, after checking those."""
         variables = actor.init(key, observations)
-        batch = self.prepare(variables, actor.blank_rows(variables, observations, n_steps=1))
+        rows = actor.blank_rows(variables, observations, n_steps=1)
+        batch = self.prepare(variables, infos.with_fields(rows))
         for step in self.steps:
             variables = step.init(Context(variables, batch, key))
         return variables

@@ -37,6 +37,8 @@ class MetaDriver(Driver):
                 "A meta-learner makes new environments for every epoch, and has no workers. Set "
                 "RLTask.n_workers = 0."
             )
+        if learner.info_readers:
+            raise UsageError("A meta-learner's critic cannot read infos. Let it read observations.")
         if task.jax_envs is None:
             if placement.n_hosts > 1:
                 raise UsageError(

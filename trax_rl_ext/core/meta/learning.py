@@ -113,7 +113,7 @@ class MetaAlgorithm(Algorithm):
         return state._replace(variables=variables, slots=slots, initializations=several)
 
     def _init_variables(self, key: Array, observations: Tree) -> tl.Variables:
-        return self.adaptation.init(self.actor, key, observations)
+        return self.adaptation.init(self.actor, key, observations, self.infos)
 
     def _log_episodes(
         self, state: TrainState, returns: Array, lengths: Array, ends: Array

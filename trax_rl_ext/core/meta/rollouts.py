@@ -19,6 +19,7 @@ from trax_rl_ext.core.host import HostRollout
 from trax_rl_ext.core.host_envs import HostEnvs
 from trax_rl_ext.core.rollout import EpochShape, Rollout
 from trax_rl_ext.envs import RLTask, pools
+from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -45,7 +46,7 @@ class TaskRollouts:
         horizon = task.max_steps or self._horizon
         if task.jax_envs is not None:
             yield functools.partial(
-                self._play_compiled, horizon, task.info_keys, task.jax_envs, task_keys
+                self._play_compiled, horizon, task.infos, task.jax_envs, task_keys
             )
             return
         # Copies are costly to make, so there are only enough to fill `n_envs`, in equal rounds.
@@ -59,7 +60,8 @@ class TaskRollouts:
             round_keys = jax.random.split(key, n_episodes // n_copies)
             rounds = [rollout.collect(variables, key, shape) for key in round_keys]
             by_task = jax.tree.map(lambda x: x.reshape(len(keys), n_copies, *x.shape[1:]), rounds)
-            return _cleared(jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *by_task))
+            steps = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *by_task)
+            return _for_adapting(task.infos, steps)
 
         rollout = HostRollout(self._host_actor, HostEnvs(task, pools.Loop(task, envs)))
         with contextlib.closing(rollout):
@@ -68,7 +70,7 @@ class TaskRollouts:
     def _play_traced(
         self,
         horizon: int,
-        info_keys: tuple[str, ...],
+        infos: InfoLayout,
         env_of: Partial,
         task_keys: Array,
         variables: tl.Variables,
@@ -77,13 +79,17 @@ class TaskRollouts:
         shape = EpochShape(self._n_episodes, horizon, whole_episodes=True)
 
         def play(task_key: Array, variables: tl.Variables, key: Array) -> Trajectory:
-            rollout = Rollout(env_of(task_key), horizon, self._actor, shape, info_keys)
-            return rollout.collect(variables, rollout.start(variables, key), key)[1].cleared()
+            rollout = Rollout(env_of(task_key), horizon, self._actor, shape, infos)
+            _, steps = rollout.collect(variables, rollout.start(variables, key), key)
+            return _for_adapting(infos, steps)
 
         return jax.vmap(play)(task_keys, variables, jax.random.split(key, len(task_keys)))
 
 
-_cleared = jax.jit(Trajectory.cleared)
+@functools.partial(jax.jit, static_argnums=0, inline=True)
+def _for_adapting(infos: InfoLayout, steps: Trajectory) -> Trajectory:
+    """An inner step learns before `Algorithm.learn` would make fields of the infos."""
+    return infos.with_fields(steps).cleared()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
