@@ -18,6 +18,18 @@ gc.set_threshold(50_000)
 jax.config.update("jax_num_cpu_devices", 2)
 # Mixing [B] with [B, 1] must fail instead of giving [B, B].
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Before either library is imported: no test may reach a tracker's servers, or a developer's own.
+for _name in [x for x in os.environ if x.startswith(("WANDB_", "MLFLOW_"))]:
+    del os.environ[_name]
+os.environ.update(
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_X_DISABLE_META="true",
+    WANDB_X_DISABLE_MACHINE_INFO="true",
+    WANDB_X_DISABLE_STATS="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_DISABLE_AGENT_HINT="true",
+)
 
 _MOST_BYTES = 1.5e9
 """Below that, a worker keeps the small programs that the next module needs too."""
@@ -69,6 +81,12 @@ def _share_compiled_programs(tmp_path_factory: pytest.TempPathFactory, worker_id
     for name, value in settings.items():
         os.environ[name.upper()] = str(value)
         jax.config.update(name, value)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _keep_trackers_out_of_home(tmp_path_factory: pytest.TempPathFactory) -> None:
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        os.environ[name] = str(tmp_path_factory.getbasetemp() / name.lower())
 
 
 @pytest.fixture(autouse=True, scope="module")

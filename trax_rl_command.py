@@ -16,7 +16,7 @@ from absl import flags
 USAGE = """trax-rl: reinforcement learning from gin files.
 
 trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
-              [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']...
+              [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']... [--tracker=wandb|mlflow]
                                                 train, or resume what is in DIR
 trax-rl evaluate DIR [--n_episodes=10] [--video=FILE] [--record=DATASET] [--import=MODULE]...
                                                 score the saved policy
@@ -67,6 +67,7 @@ def define_flags() -> flags.FlagValues:
         (texts, "config", [], "A gin binding, applied after the files."),
         (texts, "sweep", [], "A binding to a list. Each combination goes to a folder in DIR."),
         (texts, "import", [], "A module of yours that evaluate, export or report needs for a run."),
+        (texts, "tracker", [], "Also log to wandb[:PROJECT] or mlflow[:EXPERIMENT]."),
         (text, "output_dir", None, "The run folder, or a URL such as gs://bucket/run."),
         (number, "seed", 0, "The first random seed."),
         (number, "n_seeds", 1, "Above 1, seed K goes to DIR/seed_K."),

@@ -52,8 +52,8 @@ MEMBERS = {
     "trainers.AdvantageBasedActorCriticTrainer": "policy_loss_given_log_probs",
     "trainers.ActorCriticTrainer": "policy_inputs policy_loss policy_metrics",
     "trainers.Trainer": """close current_epoch declare default_epoch describe evaluate evaluate_run
-        history memory_probe missing_from n_interactions run run_until sample_fields to_policy
-        values weights""",
+        history memory_probe missing_from n_interactions run run_until sample_fields settings
+        to_policy values weights""",
 }
 
 
@@ -92,7 +92,8 @@ def described(name, value):
         Any,
         Array,
     )
-    if is_type_alias or (isinstance(value, type) and issubclass(value, NOT_CALLED)):
+    is_not_called = isinstance(value, type) and issubclass(value, NOT_CALLED)
+    if is_type_alias or is_not_called or not callable(value):
         yield name
         return
     both = [x for x in parameters(value) if x[1].partition("=")[0] not in filled_in(value)]

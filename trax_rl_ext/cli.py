@@ -15,6 +15,7 @@ from trax_rl_ext import workflows
 from trax_rl_ext.compat import flags as trax_flags
 from trax_rl_ext.config.user_modules import import_named
 from trax_rl_ext.errors import Error, UsageError, suggestion
+from trax_rl_ext.trackers.choosing import chosen
 from trax_rl_ext.workflows.evaluation import describe_returns
 
 # What gin adds to every exception that passes through a configurable.
@@ -62,6 +63,8 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                 "--import is for evaluate, export and report. To train with a module, write "
                 f'`import {imports[0]}` in the gin file, or give --config="import {imports[0]}".'
             )
+        case [name, *_] if options.tracker and name not in ("train", "check"):
+            raise UsageError(f"--tracker is for train, and has no effect on {name}. Leave it out.")
         case ["train"]:
             if not options.output_dir:
                 raise UsageError("train needs --output_dir=DIR, the folder to write the run to.")
@@ -72,8 +75,10 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
                 options.n_seeds,
                 options.allow_changes,
                 options.sweep,
+                tracker=options.tracker,
             )
         case ["check"]:
+            chosen(options.tracker)
             workflows.load_config(options.config_file, options.config)
             if options.sweep:
                 workflows.train_seeds(

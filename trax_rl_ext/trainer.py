@@ -1,11 +1,13 @@
 """`Trainer`: settings and one `declare`, from which all else follows."""
 
 import abc
+import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
 import os
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
@@ -14,6 +16,7 @@ import jax
 import numpy as np
 
 from trax_rl_ext import buffers, core, distributions, hyperparams, shapes, spaces
+from trax_rl_ext.config import gin_tables
 from trax_rl_ext.core.assembly import Frozen, assemble
 from trax_rl_ext.core.compiled_evaluation import CompiledEvaluation
 from trax_rl_ext.core.previews import preview_fields
@@ -23,6 +26,7 @@ from trax_rl_ext.envs.evaluation_tasks import evaluation_task
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records.config_text import RunConfig
+from trax_rl_ext.records.flat_settings import FlatSettings
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.hidden_weights import refuse_hidden_weights
 from trax_rl_ext.records.idle_hooks import refuse_idle_overrides
@@ -62,6 +66,20 @@ from trax_rl_ext.settings import (
     settings,
 )
 from trax_rl_ext.stored_policy import describe_own_parts, describe_policy
+from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
+
+
+class _FlatSettings:
+    """Unlike a property, it gives way to a `settings` that a subclass assigns or inherits."""
+
+    def __get__(self, trainer: Any, owner: type | None = None) -> FlatSettings:
+        if trainer is None:
+            return self  # type: ignore[return-value]
+        if hasattr(mixins := super(Trainer, trainer), "settings"):
+            return cast(FlatSettings, mixins.settings)
+        if "_driver" not in vars(trainer):
+            raise AttributeError("A trainer has its settings only once it is made.")
+        return cast(Trainer, trainer)._subject.flat_settings(trainer.seed)
 
 
 @gin.configurable
@@ -177,6 +195,8 @@ class Trainer(abc.ABC):
             self._check()
             if key is not None:
                 reuse.keep(key, reuse.Programs(self._programs, self._lone_actor))
+        # Without a folder, the config is written down only if it is asked for, perhaps much later.
+        self._gin_when_made = gin_tables.moment() if self.output_dir is None else None
         if self.output_dir is not None or self.init_from is not None:
             self._seat  # noqa: B018  # A folder that cannot be used is refused here.
         if self.init_from is not None:
@@ -266,6 +286,7 @@ class Trainer(abc.ABC):
         checkpoint_every_seconds: float | None = Plan.checkpoint_every_seconds,
         callback: Callback | None = None,
         show_progress: bool = True,
+        tracker: TrackerChoice = None,
     ) -> None:
         """Trains to the first epoch boundary at or past either total, and saves.
 
@@ -277,12 +298,18 @@ class Trainer(abc.ABC):
             checkpoint_every_seconds: the time between saves, or None to save only at the end.
             callback: gets each report, with the run's `seed`. By returning True it ends the run.
             show_progress: whether to show the return and the speed on standard error.
+            tracker: gets the settings, the reports and the final policy. It is "wandb[:PROJECT]",
+                "mlflow[:EXPERIMENT]", one of `rl.trackers`, or a list of those.
         """
         intervals = report_every, eval_every, checkpoint_every_seconds
         plan = Plan(n_epochs, n_interactions, *intervals, callback)
-        (error,) = loop.train(self._seat.population, [self._seat.run], [plan], show_progress)
+        trackers, seat = chosen(tracker), self._seat
+        (error,) = loop.train(seat.population, [seat.run], [plan], show_progress, trackers)
         if error is not None:
             raise error
+
+    settings = _FlatSettings()
+    """A flat dictionary of plain values: all that decides what is learned, under gin's keys."""
 
     @property
     def current_epoch(self) -> int:
@@ -483,7 +510,8 @@ class Trainer(abc.ABC):
         if self.init_from is not None:
             adjust = functools.partial(starting.started_from, str(self.init_from), self._algorithm)
         score = self.evaluate_run if self.n_eval_episodes else None
-        run = Run(name, self.seed, progress, checkpointer, score)
+        run_id = checkpointer.run_id if checkpointer else uuid.uuid4().hex
+        run = Run(name, self.seed, progress, checkpointer, score, lambda: self._subject, run_id)
         return run, Start(self.seed, hyperparams, state, adjust)
 
     @functools.cached_property
@@ -503,7 +531,9 @@ class Trainer(abc.ABC):
 
     @functools.cached_property
     def _config(self) -> RunConfig:
-        return config_of(self, own_arguments(self), driving.inputs_of(self._driver))
+        earlier = vars(self).get("_gin_when_made")
+        with gin_tables.as_of(earlier) if earlier else contextlib.nullcontext():
+            return config_of(self, own_arguments(self), driving.inputs_of(self._driver))
 
 
 def _shipped(base: type) -> Iterator[Any]:

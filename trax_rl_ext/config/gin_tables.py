@@ -72,6 +72,26 @@ def unrecorded() -> Iterator[None]:
         gin.config._OPERATIVE_CONFIG.update(before)
 
 
+def moment() -> tuple[Table, Table]:
+    """Returns the bindings and the record of what was supplied, as `as_of` takes them."""
+    with gin.config._OPERATIVE_CONFIG_LOCK:
+        return snapshot(), _copied(gin.config._OPERATIVE_CONFIG)
+
+
+@contextlib.contextmanager
+def as_of(earlier: tuple[Table, Table]) -> Iterator[None]:
+    """Inside it, `bound` and `supplied` answer as they would have at that moment."""
+    bindings = snapshot()
+    with unrecorded():
+        restore(earlier[0])
+        forget_supplied()
+        gin.config._OPERATIVE_CONFIG.update(_copied(earlier[1]))
+        try:
+            yield
+        finally:
+            restore(bindings)
+
+
 def forget_singletons() -> None:
     """Has `gin.singleton` make its objects again, from the values that are then bound."""
     gin.config._SINGLETONS.clear()

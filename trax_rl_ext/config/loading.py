@@ -159,6 +159,8 @@ def blamed_on(source: str) -> Iterator[None]:
 
 def _nearest_name(message: str) -> str:
     """Suggests a name for one that gin's message says it does not know."""
+    if "denylisted kwarg 'tracker'" in message:
+        return "\nNo config can choose where data is sent. Give --tracker instead."
     if found := re.search(
         r"Configurable '([\w.]+)' doesn't have a parameter named '(\w+)'", message
     ):

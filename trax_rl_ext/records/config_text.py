@@ -45,6 +45,7 @@ class RunConfig:
         inputs: descriptions of data that is in force too, though no binding can give it.
         own_settings: the arguments of the user's own classes.
         own_classes: those classes, by the keys that name them.
+        is_of_another: whether a key is one of a trainer that ran earlier in this process.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class RunConfig:
         inputs: Mapping[str, str] | None = None,
         own_settings: Settings | None = None,
         own_classes: Mapping[str, type] | None = None,
+        is_of_another: Callable[[str], bool] = lambda key: False,
     ) -> None:
         self._inputs = dict(inputs or {})
         self._imports = list(
@@ -98,6 +100,7 @@ class RunConfig:
                 self._bindings.setdefault(key, default)
 
         self._texts = self._filled_in()
+        self._of_others = set(filter(is_of_another, self._texts))
         # One of the user's arguments that is a list may be a log, which only a fingerprint knows.
         self._objects = Watch(
             {
@@ -134,6 +137,12 @@ class RunConfig:
         unbound = {key: self._texts[key] for key in self._unknown_to_gin & self._texts.keys()}
         notes = Notes(self._code.versions | self._objects.versions, unbound)
         return f"{''.join(lines)}\n{notes.text()}".strip() + "\n"
+
+    @property
+    def own_texts(self) -> dict[str, str]:
+        """The values by key, without the plan and what gin has supplied to other trainers."""
+        texts = self._texts | self._inputs
+        return {key: text for key, text in texts.items() if key not in self._of_others}
 
     @property
     def in_force(self) -> InForce:

@@ -56,7 +56,14 @@ def config_of(trainer: "Trainer", arguments: _Arguments, inputs: Mapping[str, st
     made = {"train_rl.trainer": type(trainer), "train_rl.task": type(trainer.task)}
     own_classes = {key: cls for key, cls in made.items() if is_own(cls)}
     imports, own_settings = trainer._config_imports, _own_settings(trainer, arguments)
-    return RunConfig(in_force, shadows, imports, inputs, own_settings, own_classes)
+    root = next(cls for cls in classes[::-1] if "declare" in vars(cls))
+
+    def is_of_another(key: str) -> bool:
+        owner = gin_tables.owner_of(key)
+        is_trainer = inspect.isclass(owner) and issubclass(owner, root)
+        return is_trainer and not isinstance(trainer, owner)
+
+    return RunConfig(in_force, shadows, imports, inputs, own_settings, own_classes, is_of_another)
 
 
 def _own_settings(trainer: "Trainer", arguments: _Arguments) -> Settings:

@@ -3,8 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
+import json
 import logging
 import math
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +21,7 @@ from trax_rl_ext.records.arrays import fill, named_arrays, sha256
 from trax_rl_ext.records.changes import InForce
 from trax_rl_ext.records.checkpoints import Checkpoint
 from trax_rl_ext.records.config_text import RunConfig
+from trax_rl_ext.records.flat_settings import FlatSettings, flat_settings
 from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.metrics import Report, read_reports
 from trax_rl_ext.runtime.run_progress import RunProgress
@@ -48,6 +52,10 @@ class Subject:
         """Those that decide what is learned, before any training has changed the user's objects."""
         return self.config.in_force
 
+    def flat_settings(self, seed: int) -> FlatSettings:
+        """Returns the settings of one seed, as trackers take them."""
+        return flat_settings(self.identity | {"seed": seed}, self.config.own_texts)
+
 
 class Checkpointer:
     """Making one writes nothing. It takes states that are on the host, so it works on a thread."""
@@ -55,6 +63,8 @@ class Checkpointer:
     def __init__(self, folder: RunFolder, subject: Subject, seed: int) -> None:
         self.folder, self.subject = folder, subject
         self._identity = subject.identity | {"seed": seed}
+        self.run_id = uuid.uuid4().hex
+        """Stays while the run is resumed with the same settings."""
         self._config = ""
         self._replaced_config: str | None = None
         self._saved_epoch: int | None = None
@@ -75,6 +85,10 @@ class Checkpointer:
             return RunProgress(), None
         number, facts, _ = checkpoint = self.folder.checkpoints.load("state", "policy")
         self._check_same_run(facts, allow_changes)
+        # Derived ones, so that they hold even if no checkpoint follows. Earlier releases had none.
+        self.run_id = str(facts.get("run_id") or _digest(facts))
+        if self._replaced_config is not None:
+            self.run_id = _digest([self.run_id, self.subject.first_settings])
         if facts["format_version"] == 1 and self.subject.has_normalizing_wrappers:
             wanted, stored = named_arrays(signature), checkpoint.items["state"]
             checkpoint.items["state"] = format_1.with_statistics_of_wrappers(stored, wanted)
@@ -132,6 +146,7 @@ class Checkpointer:
             subject, checkpoints = self.subject, self.folder.checkpoints
             facts = {
                 "identity": self._identity,
+                "run_id": self.run_id,
                 "config": self._config,
                 "settings": settings._asdict(),
                 "n_interactions": progress.n_interactions,
@@ -218,6 +233,10 @@ class Checkpointer:
                 )
             _logger.warning("%s", listed)
             self._replaced_config = facts["config"]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _restored_state(checkpoint: Checkpoint, signature: TrainState) -> TrainState:

@@ -18,19 +18,27 @@ from trax_rl_ext.runtime.recorder import Recorder
 from trax_rl_ext.runtime.run import EVAL_RETURN, Run
 from trax_rl_ext.runtime.run_progress import TIMINGS
 from trax_rl_ext.runtime.signals import deferred_signals
+from trax_rl_ext.runtime.tracking import Tracking
+from trax_rl_ext.trackers.protocols import Tracker
 
 _logger = logging.getLogger(__name__)
 
 
 def train(
-    population: Population, runs: Sequence[Run], plans: Sequence[Plan], show_progress: bool
+    population: Population,
+    runs: Sequence[Run],
+    plans: Sequence[Plan],
+    show_progress: bool,
+    trackers: Sequence[Tracker] = (),
 ) -> list[TrainingError | None]:
     """Trains each run up to its plan's totals, and returns why it diverged, if it did.
 
     A signal, or a failure of any other kind, has all runs save and stop, and is then raised.
     """
-    with deferred_signals() as signals, Recorder(population, runs, plans) as recorder:
-        loop = _Loop(population, runs, plans, recorder)
+    tracking = Tracking(population, runs, plans, trackers)
+    # In this order, the folders are whole and unlocked before any tracker is waited for.
+    with deferred_signals() as signals, tracking, Recorder(population, runs, plans) as recorder:
+        loop = _Loop(population, runs, plans, recorder, tracking)
         is_shown = show_progress and bool(loop.active) and population.placement.host == 0
         with contextlib.closing(ProgressBar([x.progress for x in runs], plans, is_shown)) as bar:
             while loop.active:
@@ -46,10 +54,15 @@ class _Loop:
     """The steps of `train`. Runs are known by their indices."""
 
     def __init__(
-        self, population: Population, runs: Sequence[Run], plans: Sequence[Plan], recorder: Recorder
+        self,
+        population: Population,
+        runs: Sequence[Run],
+        plans: Sequence[Plan],
+        recorder: Recorder,
+        tracking: Tracking,
     ) -> None:
         self._population, self._runs, self._plans = population, runs, plans
-        self._recorder = recorder
+        self._recorder, self._tracking = recorder, tracking
         self._pacer = Pacer(population.driver, len(runs))
         self._told_to_end: set[int] = set()
         self._means: dict[int, dict[str, float]] = {}
@@ -72,6 +85,8 @@ class _Loop:
                 recorder.begin(index)
             elif run.progress.n_epochs:
                 recorder.mark_finished(index)
+        tracking.begin()
+        tracking.end({i: "finished" for i in range(len(runs)) if i not in self.active})
         self._last_save = time.monotonic()
 
     def advance(self) -> tuple[list[int], list[int]]:
@@ -109,6 +124,7 @@ class _Loop:
         for index in due:
             report = self._runs[index].progress.report(self._means[index] | scores.get(index, {}))
             self._recorder.append(index, report)
+        self._tracking.send_reports()
         self._population.clear_totals(due)
         ending = [i for i in due if self._callback_ends(i) and not self._is_finished(i)]
         self._told_to_end.update(ending)
@@ -128,6 +144,8 @@ class _Loop:
             self._recorder.save(
                 {index: str(statuses[index]) for index in self._still_active(saved)}
             )
+            # Now, since a stack goes on computing with the runs that have ended.
+            self._tracking.end({i: "finished" for i in self.active if statuses[i] == "finished"})
         if is_due:
             self._last_save = time.monotonic()
         self.active = {i: run for i, run in self.active.items() if statuses[i] in (None, "running")}
@@ -226,6 +244,7 @@ class _Loop:
                 _logger.warning("%s failed: %s", run.name, error)
         self.errors[index] = error
         self.active.pop(index, None)
+        self._tracking.end({index: "failed"})
         if saves:
             self._recorder.save({index: "failed"})
         else:

@@ -17,6 +17,8 @@ from trax_rl_ext.records import layouts
 from trax_rl_ext.runtime import loop, parts
 from trax_rl_ext.runtime.members import Seat
 from trax_rl_ext.runtime.population import Population, Start
+from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
+from trax_rl_ext.trackers.protocols import Tracker
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import sweeps
 from trax_rl_ext.workflows.groups import Group, Member, grouped
@@ -39,6 +41,7 @@ def train_seeds(
     allow_changes: bool = False,
     sweep: Sequence[str] = (),
     dry_run: bool = False,
+    tracker: TrackerChoice = None,
 ) -> list[dict[str, Any]]:
     """Trains or resumes each seed at each point, and returns what their summaries say.
 
@@ -53,7 +56,9 @@ def train_seeds(
         allow_changes: whether to resume runs that had other settings.
         sweep: bindings to lists, such as "PPOTrainer.epsilon = [0.1, 0.2]", which are crossed.
         dry_run: whether only to check all points.
+        tracker: as `Trainer.run_until` takes it. Each seed at each point is a run of its own there.
     """
+    trackers = chosen(tracker)
     check("--seed", seed, Seed)
     check("--n_seeds", n_seeds, Size)
     seeds = range(seed, check("The last seed", seed + n_seeds - 1, Seed) + 1)
@@ -67,13 +72,14 @@ def train_seeds(
         layouts.refuse_another(folder, has_several=n_seeds > 1)
     if n_seeds == 1 and not (sweep or dry_run):
         with configuration_errors():
-            summary = _summary(train_rl(root, seed, allow_changes=allow_changes), {})
+            trainer = train_rl(root, seed, allow_changes=allow_changes, tracker=trackers)
+            summary = _summary(trainer, {})
         _say_finished([summary])
         return [summary]
 
     ends: list[_End] = []
     with loading.variations() as vary, _saying_each_thing_once():
-        refuse_idle_sweeps(made := list(points(choices, folders, seeds, vary)))
+        refuse_idle_sweeps(made := list(points(choices, folders, seeds, vary, bool(trackers))))
         groups = grouped(made)
         placement = core.Placement.current()
         hosts = itertools.cycle(range(placement.n_hosts))
@@ -82,7 +88,7 @@ def train_seeds(
             share = [run for run in runs if next(hosts) == placement.host]
             if len(groups) > 1:
                 forget_traces(list(choices[0].values))
-            ends += _train(group, share, allow_changes) if share else ()
+            ends += _train(group, share, allow_changes, trackers) if share else ()
     order = {choice.folder: place for place, choice in enumerate(choices)}
     ends.sort(key=lambda end: (order[end.choice.folder], end.summary["seed"]))
     summaries = [end.summary for end in ends if end.failure is None]
@@ -98,7 +104,9 @@ class _End(NamedTuple):
     failure: str | None
 
 
-def _train(group: Group, share: Sequence[_Run], allow_changes: bool) -> Iterator[_End]:
+def _train(
+    group: Group, share: Sequence[_Run], allow_changes: bool, trackers: Sequence[Tracker]
+) -> Iterator[_End]:
     """Trains this host's share of a group's runs, in as many parts as its memory needs."""
     first = group.members[0].point
     first.configure()
@@ -106,7 +114,7 @@ def _train(group: Group, share: Sequence[_Run], allow_changes: bool) -> Iterator
     size, make_population = parts.divide(group.driver, group.evaluation, len(share), bytes_each)
     for start in range(0, len(share), size):
         part = share[start : start + size]
-        yield from _train_part(part, group.driver, make_population, allow_changes)
+        yield from _train_part(part, group.driver, make_population, allow_changes, trackers)
         if start + size < len(share):
             gc.collect()  # Trainers and runs refer to each other, and to the part's arrays.
 
@@ -116,12 +124,14 @@ def _train_part(
     driver: core.Driver,
     make_population: Callable[[Sequence[Start]], Population],
     allow_changes: bool,
+    trackers: Sequence[Tracker],
 ) -> list[_End]:
     trainers, runs, starts = [], [], []
     for (point, numbers), seed, folder in part:
         trainers.append(point.trainer._for_another_run(seed, folder, allow_changes))
         run, start = trainers[-1]._open(driver.signature, numbers)
         run.name += f" at {point.choice.values}" if point.choice.values and not folder else ""
+        run.group = folder.removesuffix(f"/seed_{seed}") if folder else point.choice.folder
         run.configure = point.configure
         runs.append(run)
         starts.append(start)
@@ -130,7 +140,7 @@ def _train_part(
         for index, trainer in enumerate(trainers):
             trainer._seat = Seat(runs[index], population, index)
         plans = [member.point.plan for member, _, _ in part]
-        errors = loop.train(population, runs, plans, show_progress=True)
+        errors = loop.train(population, runs, plans, show_progress=True, trackers=trackers)
     choices = [member.point.choice for member, _, _ in part]
     return [
         _End(choice, _summary(trainer, choice.values), f"{run.name}: {error}" if error else None)

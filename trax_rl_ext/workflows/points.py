@@ -49,6 +49,7 @@ def points(
     folders: Sequence[str | None],
     seeds: range,
     vary: Callable[[Sequence[str]], None],
+    is_tracked: bool = False,
 ) -> Iterator[Point]:
     """Yields one for each choice, or for each of its seeds if the trainer is the user's own."""
     keys = list(choices[0].values)
@@ -64,7 +65,7 @@ def points(
         for share in [runs] if _is_ours(arguments.get("trainer")) else [[run] for run in runs]:
             forget_traces(keys)
             trainer = make_member(seed=share[0][0])
-            if folder is not None:
+            if folder is not None or is_tracked:
                 trainer._subject  # noqa: B018  # What gin has supplied is known only now.
             supplied = {key: validation.bindings_that_supplied(key) for key in keys}
             winners = {key: winners[key] | supplied[key] for key in keys}

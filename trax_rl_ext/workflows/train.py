@@ -1,9 +1,11 @@
 """Trains, or checks, what gin is configured for."""
 
 import contextlib
+import inspect
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import gin
 
@@ -12,11 +14,13 @@ from trax_rl_ext.config import validation
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.runtime.plan import Callback, Plan
+from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import idle_bindings
 
 
-@gin.configurable(denylist=["output_dir", "seed", "allow_changes", "dry_run"])
+# A run's config.gin must not be able to choose a tracker.
+@gin.configurable(denylist=["output_dir", "seed", "allow_changes", "dry_run", "tracker"])
 def train_rl(
     output_dir: str | Path | None,
     seed: int = 0,
@@ -31,6 +35,7 @@ def train_rl(
     task: Callable[[], RLTask] | None = None,
     allow_changes: bool = False,
     dry_run: bool = False,
+    tracker: TrackerChoice = None,
 ) -> Trainer:
     """Trains `trainer` on the configured `RLTask`, or resumes what is in `output_dir`.
 
@@ -45,6 +50,7 @@ def train_rl(
         )
     intervals = report_every, eval_every, checkpoint_every_seconds
     plan = Plan(n_epochs, n_interactions, *intervals, callback)
+    trackers = chosen(tracker)
     make = check("train_rl.trainer", trainer, Factory)
     validation.check_macros()
     try:
@@ -57,11 +63,24 @@ def train_rl(
         validation.check_scopes()  # A misspelt one would explain a missing or changed value.
         raise
     idle_bindings.refuse_dropped(validation.check_scopes(), made, callback)
+    if trackers:
+        _check_takes_tracker(made)
     if not dry_run:
         with contextlib.closing(made):
-            # Nor need its own run_until know this one.
-            made.run_until(**plan.numbers, **({"callback": callback} if callback else {}))
+            # Nor need its own run_until know these.
+            extras: dict[str, Any] = {"callback": callback, "tracker": trackers}
+            made.run_until(**plan.numbers, **{name: x for name, x in extras.items() if x})
     return made
+
+
+def _check_takes_tracker(trainer: Trainer) -> None:
+    try:
+        inspect.signature(trainer.run_until).bind_partial(tracker=None)
+    except TypeError:
+        raise UsageError(
+            f"{type(trainer).__name__}.run_until takes no tracker. Give it **options, and pass "
+            "those on to super().run_until."
+        ) from None
 
 
 def check_config() -> str:
