@@ -184,7 +184,6 @@ MISTAKES = {
     "unknown_module": ("no_such_module:Env-v0", {}, "No module named 'no_such_module'"),
     "no_environment": (3, {}, "RLTask.env must be a Gymnasium id.* but gives 3"),
     "function_without_result": (lambda: None, {}, "RLTask.env must be.* but gives None"),
-    "vector": (gymnasium.make_vec("CartPole-v1", 2), {}, "RLTask.n_envs makes the copies"),
     "uncopyable": (counter_with(lock=threading.Lock()), {}, "Cannot copy .* Pass a function"),
     "observations": (counter_with(observation_space=Text(3)), {}, "space Text.* is not supported"),
     "kwargs_type": (Counter, {"env_kwargs": [1]}, "env_kwargs must be a dictionary"),

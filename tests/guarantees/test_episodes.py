@@ -14,7 +14,6 @@ from tests import probes
 from tests.trainers import catalog
 from tests.trainers.catalog import DQN, VPG, latest, make_small, train
 from trax_rl_ext import layers as tl
-from trax_rl_ext.errors import UsageError
 
 pytestmark = pytest.mark.integration
 
@@ -67,8 +66,6 @@ def test_transitions_are_copies_and_those_of_every_mode_of_autoreset(wrappers):
     # In this mode Gymnasium hands on the environment's own array, which the reset has cleared.
     same_step = transitions_of_a_vector_env(AutoresetMode.SAME_STEP)
     assert [step[:2] for step in ours] == [step[:2] for step in same_step]
-    with pytest.raises(UsageError, match="n_envs makes the copies"):
-        rl.RLTask(SyncVectorEnv([Counter]))
 
 
 def test_each_episode_environment_and_seed_draws_its_own_start():

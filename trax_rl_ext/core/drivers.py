@@ -20,6 +20,7 @@ from trax_rl_ext.core.placement import Placement
 from trax_rl_ext.core.rollout import EpochShape, Rollout
 from trax_rl_ext.core.state import TrainState
 from trax_rl_ext.envs import JaxEnv, RLTask, pools
+from trax_rl_ext.envs.vector.joined import refuse_too_many
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
@@ -91,7 +92,7 @@ class Driver(abc.ABC):
     @property
     def steps_in_python(self) -> bool:
         """Whether the environments hold Python's lock, so that threads would slow each other."""
-        return self.task.backend == "gymnasium" and not self.task.settings["n_workers"]
+        return self.task.backend in ("gymnasium", "vector") and not self.task.settings["n_workers"]
 
     def for_another_run(self, placement: Placement) -> Self:
         """Returns a driver with the same programs. Both must have one device."""
@@ -197,6 +198,8 @@ class HostDriver(Driver):
             )
         super().__init__(task, learner, shape, placement)
         self._share = shape._replace(n_envs=shape.n_envs // placement.n_hosts)
+        if task.vector_source is not None:
+            refuse_too_many(task.vector_source, self._share.n_envs)
         self._rollout: HostRollout | None = None
         self._compiled_learn = jit_in_place(self.learn)
         self._compiled_orders = jax.jit(self.orders)

@@ -26,7 +26,7 @@ class HostRollout:
     def __init__(self, actor: Actor, envs: HostEnvs) -> None:
         self._actor = actor
         self.envs = envs
-        self._starts = self._is_playing = np.ones(len(envs), bool)
+        self._starts = self._ends = self._is_playing = np.ones(len(envs), bool)
         self._memory: Tree = None
         self._is_midway = False
 
@@ -61,11 +61,11 @@ class HostRollout:
         """Yields up to `n_steps` of them, each of which the caller must answer with `take`.
 
         With `whole_episodes` each environment plays one new episode. Otherwise they go on from
-        the last call, unless that was the first or did not finish. Of `variables`, only the shapes
-        are read.
+        the last call, unless that was the first, did not finish, or others have used them since.
+        Of `variables`, only the shapes are read.
         """
         random = np.random.default_rng(np.asarray(key))
-        if whole_episodes or not self._is_midway:
+        if whole_episodes or not self._is_midway or self.envs.is_interrupted:
             self._start(variables, random)
         self._is_midway = False
         self._is_playing = np.ones(len(self.envs), bool)
@@ -79,22 +79,27 @@ class HostRollout:
                 self._is_playing = self._is_playing & ~self._starts
                 if not self._is_playing.any():
                     return
-            elif self._starts.any():
-                self.envs.reset(np.flatnonzero(self._starts))
+            elif self._ends.any() and (is_due := self._ends & ~self.envs.resets_next).any():
+                self.envs.reset(np.flatnonzero(is_due))
         self._is_midway = not whole_episodes
 
     def take(self, decision: Decision) -> Trajectory:
-        """Steps the environments, and returns that step, with arrays [B, ...]."""
+        """Steps the environments, and returns that step, with arrays [B, ...].
+
+        Where an environment spends the step on a reset, it is masked.
+        """
+        is_reset = self.envs.resets_next
         columns: dict[str, Tree] = {
             "observations": self.envs.observations,
             "actions": np.asarray(decision.points),
-            "mask": self._is_playing,
+            "mask": self._is_playing & ~is_reset,
             "starts": self._starts,
             "dist_inputs": np.asarray(decision.dist_inputs),
             "memory": self._memory,
         }
         outcome = self.envs.step(decision.actions, self._is_playing)
-        self._starts, self._memory = outcome.terminated | outcome.truncated, decision.memory
+        self._ends, self._memory = outcome.terminated | outcome.truncated, decision.memory
+        self._starts = self._ends | is_reset
         return Trajectory(**columns, **outcome._asdict())
 
     def close(self) -> None:
@@ -111,10 +116,14 @@ class HostRollout:
 
 
 def as_rows(steps: Sequence[Trajectory], n_steps: int) -> Trajectory:
-    """Returns steps [B, ...] as rows [B, n_steps, ...], padded with zeros."""
+    """Returns steps [B, ...] as rows [B, n_steps, ...], with the padding after the real ones."""
 
     def stack(*by_time: np.ndarray) -> np.ndarray:
         padding = [np.zeros_like(by_time[0])] * (n_steps - len(by_time))
         return np.array([*by_time, *padding]).swapaxes(0, 1)
 
-    return jax.tree.map(stack, *steps)
+    rows: Trajectory = jax.tree.map(stack, *steps)
+    if not (rows.mask[:, 1:] > rows.mask[:, :-1]).any():
+        return rows
+    order = np.arange(len(rows.mask))[:, None], np.argsort(~rows.mask, axis=1, kind="stable")
+    return shapes.index(rows, order)

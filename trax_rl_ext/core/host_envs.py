@@ -39,6 +39,8 @@ class HostEnvs:
         leaves, self._layout = jax.tree.flatten(signature)
         self._columns = [np.zeros((len(pool), *x.shape), x.dtype) for x in leaves]
         self._lengths = np.zeros(len(pool), int)
+        self.resets_next = np.zeros(len(pool), bool)
+        """Which will spend their next step on beginning an episode, in place of `reset`."""
         self._infos, self._has_priors = task.infos.blank(len(pool)), bool(task.infos.prior_keys)
 
     @classmethod
@@ -46,10 +48,15 @@ class HostEnvs:
         """Makes so many copies of the task's environment, in its workers if it has any."""
         if n_workers := task.settings["n_workers"]:
             return cls(task, Workers(task, n_envs, n_workers), first_index)
-        return cls(task, pools.in_this_process(task, n_envs), first_index)
+        return cls(task, pools.in_this_process(task, n_envs, is_for_training=True), first_index)
 
     def __len__(self) -> int:
         return len(self._lengths)
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether others have used these environments, so that all episodes must begin anew."""
+        return self._pool.is_interrupted
 
     @property
     def observations(self) -> Tree:
@@ -62,7 +69,7 @@ class HostEnvs:
         self._columns, self._infos = [x.copy() for x in self._columns], self._infos.copy()
         for array, rows in zip([*self._columns, self._infos], [*columns, infos], strict=True):
             array[indices] = rows
-        self._lengths[indices] = 0
+        self._lengths[indices], self.resets_next[indices] = 0, False
         self._check_finite(self._names, self._columns)
 
     def step(self, actions: Any, is_playing: np.ndarray) -> Outcome:
@@ -75,7 +82,9 @@ class HostEnvs:
         if not are_all:
             stepped = jax.tree.map(lambda rows: self._padded(rows, indices), stepped)
         priors = self._infos if self._has_priors else ()
-        self._columns, rewards, terminated, truncated, own_rewards, self._infos, _ = stepped
+        self._columns, rewards, terminated, truncated, own_rewards, self._infos, waits = stepped
+        if waits is not None:
+            self._lengths[self.resets_next], self.resets_next = 0, waits
         self._check_finite([*self._names, non_finite.REWARDS], [*self._columns, rewards])
         own = own_rewards if self._has_own_rewards else ()
         infos = self._infos if self._infos.size else ()

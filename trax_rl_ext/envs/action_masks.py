@@ -11,7 +11,7 @@ from trax_rl_ext.envs.making import Env, reset
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.spaces import MASK, Masked
 
-_METHOD = "action_masks"
+METHOD = "action_masks"
 
 
 def observed_space(env: Env, name: str, is_compiled: bool) -> spaces.Space:
@@ -38,7 +38,7 @@ def read_mask(space: Masked, env: Env, info: Any) -> Any:
     """Returns the mask that came beside the latest observation, or None."""
     if space.source == "info":
         return info.get(MASK) if isinstance(info, Mapping) else None
-    return env.get_wrapper_attr(_METHOD)() if env.has_wrapper_attr(_METHOD) else None
+    return env.get_wrapper_attr(METHOD)() if env.has_wrapper_attr(METHOD) else None
 
 
 def must_lack_mask(space: spaces.Space, action_space: spaces.Space, use_action_mask: bool) -> bool:

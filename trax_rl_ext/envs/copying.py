@@ -17,8 +17,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.utils import EzPickle
+from gymnasium.vector import VectorEnv
 
-from trax_rl_ext.envs.making import Env
+from trax_rl_ext.envs.making import AnyEnv, Env
 from trax_rl_ext.errors import UsageError
 
 Path = tuple[Any, ...]
@@ -37,7 +38,7 @@ _ALES_SETTINGS = {
 }
 
 
-def copy_env(env: Env) -> Env:
+def copy_env(env: AnyEnv) -> AnyEnv:
     """Returns a deep copy, or raises `UsageError`."""
     try:
         memo: dict[int, Any] = {}
@@ -100,8 +101,8 @@ def _rebuilt_parts(value: Any, seen: set[int]) -> Iterator[Env]:
     seen.add(id(value))
     if is_rebuilt(value):
         yield value
-    elif isinstance(value, gymnasium.Env | dict | list | tuple):
-        members = vars(value) if isinstance(value, gymnasium.Env) else value
+    elif isinstance(value, gymnasium.Env | VectorEnv | dict | list | tuple):
+        members = value if isinstance(value, dict | list | tuple) else vars(value)
         for member in members.values() if isinstance(members, dict) else members:
             yield from _rebuilt_parts(member, seen)
 

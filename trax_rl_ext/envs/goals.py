@@ -62,6 +62,11 @@ def goal_outcome(task: RLTask) -> Callable[[Tree, Tree], tuple[Array, Array | No
 
     Without a method `compute_terminated`, the second is None.
     """
+    if task.vector_source is not None:
+        raise UsageError(
+            "hindsight calls the compute_reward of a single environment. As RLTask.env, pass one "
+            "in place of the vector environment."
+        )
     env, stored = task.make_env(), spaces.observation_signature(task.observed_space)
     compiled = task.own_jax_env
     methods: list[Any] = [

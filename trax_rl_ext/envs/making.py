@@ -1,18 +1,24 @@
 """Makes environments from ids and functions, with errors that name the fix."""
 
+import contextlib
+import functools
+import importlib
 import re
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from trax_rl_ext.errors import UsageError, import_extra, suggestion
 
 Env = gymnasium.Env[Any, Any]
+AnyEnv = TypeVar("AnyEnv", bound=Env | VectorEnv)
 
 _EXTRAS = ("box2d", "mujoco")
 _WRONG_ARGUMENTS = re.compile("unexpected keyword argument|missing .*required")
+_LACKS_A_SIZE = re.compile("missing .*required .*'num_envs'")
 _LACKS_A_SPACE = re.compile("must specify an (action|observation) space")
 _SEQUENCES = (tuple, list)
 _UNPACKING = {
@@ -23,12 +29,30 @@ _UNPACKING = {
 
 def make_registered(env_id: str, **kwargs: Any) -> Env:
     """Returns `gymnasium.make(env_id, **kwargs)`, or raises `UsageError`."""
+    return _made_by(gymnasium.make, env_id, kwargs)
+
+
+def make_registered_vector(env_id: str, n_envs: int, kwargs: Mapping[str, Any]) -> VectorEnv:
+    """Returns `gymnasium.make_vec(env_id, n_envs, **kwargs)`, or raises `UsageError`."""
+    return _made_by(functools.partial(gymnasium.make_vec, num_envs=n_envs), env_id, kwargs)
+
+
+def is_only_vector(env_id: str) -> bool:
+    """Whether an id is registered with nothing but a vector entry point."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        with contextlib.suppress(ImportError):  # Making it says so.
+            importlib.import_module(module)
+    return name in gymnasium.registry and gymnasium.registry[name].entry_point is None
+
+
+def _made_by(make: Callable[..., Any], env_id: str, kwargs: Mapping[str, Any]) -> Any:
     if env_id.rpartition(":")[2].startswith("popgym-"):
         import_extra("popgym", needed_by=env_id)  # It registers its ids.
     if env_id.startswith("ALE/") or "NoFrameskip-" in env_id:
         import_extra("ale_py", needed_by=env_id, package="ale-py opencv-python-headless")
     try:
-        return gymnasium.make(env_id, **kwargs)
+        return make(env_id, **kwargs)
     except gymnasium.error.DependencyNotInstalled as error:
         entry_point = str(getattr(gymnasium.registry.get(env_id), "entry_point", ""))
         extra = next((extra for extra in _EXTRAS if extra in entry_point), None)
@@ -51,17 +75,27 @@ def make_registered(env_id: str, **kwargs: Any) -> Env:
         raise
 
 
-def make_by_calling(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
-    """Returns `function(**kwargs)`, or raises `UsageError` if it needs other arguments."""
+def make_by_calling(function: Callable[..., Any], kwargs: Mapping[str, Any], n_envs: int) -> Any:
+    """Returns `function(**kwargs)`, with any `num_envs` that it lacks, or raises `UsageError`."""
     try:
         return function(**kwargs)
     except TypeError as error:
+        # Its signature would not say whether gin supplies that argument.
+        if "num_envs" not in kwargs and _LACKS_A_SIZE.search(str(error)):
+            return make_by_calling(function, {**kwargs, "num_envs": n_envs}, n_envs)
         _explain_arguments(error, "RLTask.env_kwargs do not suit the function in RLTask.env")
         raise
 
 
-def apply_wrapper(wrapper: Callable[..., Any], env: Env) -> Env:
+def apply_wrapper(wrapper: Callable[..., Any], env: Any) -> Any:
     """Returns `wrapper(env)`, or raises `UsageError`."""
+    is_vector = isinstance(env, VectorEnv)
+    cls = getattr(wrapper, "func", wrapper)
+    if is_vector and isinstance(cls, type) and issubclass(cls, gymnasium.Wrapper):
+        raise UsageError(
+            f"{cls.__name__} in RLTask.wrappers is for a single environment, and this is a vector "
+            "environment. Use one from gymnasium.wrappers.vector."
+        )
     try:
         wrapped = wrapper(env)
     except TypeError as error:
@@ -71,21 +105,21 @@ def apply_wrapper(wrapper: Callable[..., Any], env: Env) -> Env:
             "functools.partial or gin",
         )
         raise
-    if not isinstance(wrapped, gymnasium.Env):
+    if not isinstance(wrapped, VectorEnv if is_vector else gymnasium.Env):
         raise UsageError(f"{wrapper!r} in RLTask.wrappers returned no environment.")
     return wrapped
 
 
-def chain(env: Env) -> list[Env]:
+def chain(env: Env | VectorEnv) -> list[Any]:
     """Returns the wrappers from the outermost, and then the environment in them."""
-    return [env, *chain(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    return [env, *chain(env.env)] if isinstance(env, gymnasium.Wrapper | VectorWrapper) else [env]
 
 
-def reset(env: Env, name: str, seed: int | None) -> tuple[Any, Any]:
+def reset(env: Env | VectorEnv, name: str, seed: Any, **options: Any) -> tuple[Any, Any]:
     """Returns (observation, info) of a new episode, or raises `UsageError`."""
     result = cause = None
     try:
-        result = env.reset(seed=seed)
+        result = env.reset(seed=seed, **options)
     except (AssertionError, TypeError, ValueError) as error:
         if not ("reset() got an unexpected keyword" in str(error) or _is_misread(error, "reset")):
             raise
@@ -98,7 +132,7 @@ def reset(env: Env, name: str, seed: int | None) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def step(env: Env, name: str, action: Any) -> Sequence[Any]:
+def step(env: Env | VectorEnv, name: str, action: Any) -> Sequence[Any]:
     """Returns the five results of a step, or raises `UsageError`."""
     result = cause = None
     try:

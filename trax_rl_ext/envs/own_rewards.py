@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from trax_rl_ext.envs.making import Env, chain
-from trax_rl_ext.spaces.fitting import as_number
+from trax_rl_ext.spaces.fitting import as_number, as_numbers
 
 
 class _Tally:
@@ -47,6 +48,25 @@ class RewardMeter(gymnasium.Wrapper[Any, Any, Any, Any]):
         total = float("nan")
         for tally in reversed(self._tallies):
             total, tally.total = total if tally.total is None else tally.total, 0.0
+        return total
+
+
+class BatchMeter(gymnasium.vector.VectorWrapper):
+    """Adds up the rewards of a vector environment."""
+
+    _total: np.ndarray | None = None
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        rewards = as_numbers(result[1])
+        if rewards is not None and rewards.size == self.num_envs:
+            earlier = 0 if self._total is None else self._total
+            self._total = rewards.ravel().astype(np.float32) + earlier
+        return result
+
+    def take(self) -> np.ndarray | None:
+        """Returns the sums since the last call, or None if the rewards came in parts."""
+        total, self._total = self._total, None
         return total
 
 

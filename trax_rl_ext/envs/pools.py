@@ -12,6 +12,8 @@ from trax_rl_ext.envs.envpool import EnvPoolEnv
 from trax_rl_ext.envs.own_rewards import meter_of
 from trax_rl_ext.envs.steps import Begun, Columns, Pool, Stepped, entries, finished
 from trax_rl_ext.envs.task import RLTask
+from trax_rl_ext.envs.vector.joined import pool_of
+from trax_rl_ext.envs.vector.reader import Form
 from trax_rl_ext.spaces import MASK
 
 
@@ -167,8 +169,12 @@ class Threads:
         return dict(zip(self._recipe.state_keys, self._copies._recv(), strict=True))
 
 
-def in_this_process(task: RLTask, n_envs: int) -> Pool:
+def in_this_process(task: RLTask, n_envs: int, is_for_training: bool = False) -> Pool:
     """Returns so many copies of the task's environment."""
+    if task.vector_source is not None:
+        use_action_mask = task.settings["use_action_mask"]
+        form = Form(task.env_name, task.observed_space, task.infos, use_action_mask)
+        return pool_of(task.vector_source, form, n_envs, is_for_training)
     if task.envpool_env is not None:
         return Threads(task, task.envpool_env, n_envs)
     return Loop(task, [task.make_env() for _ in range(n_envs)])

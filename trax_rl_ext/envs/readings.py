@@ -38,6 +38,10 @@ class Entry:
         else:
             draft[row] = value if type(value) is int and self._takes_ints else self._checked(value)
 
+    def rows(self, values: Any, n_rows: int, indices: np.ndarray) -> np.ndarray:
+        """Returns a draft with some of the `n_rows` values in an array."""
+        return self._checked(values, (n_rows,))[indices].astype(self._draft_dtype, copy=False)
+
     def finish(self, draft: np.ndarray, terminated: np.ndarray | None = None) -> np.ndarray:
         """Returns a column as it is stored.
 
@@ -57,22 +61,23 @@ class Entry:
                 self._refuse(draft, is_lost)
         return draft.astype(self._dtype, copy=False)
 
-    def _checked(self, value: Any) -> np.ndarray:
+    def _checked(self, value: Any, batch_shape: tuple[int, ...] = ()) -> np.ndarray:
         array = fitting.as_numbers(value)
         if array is None:
             raise UsageError(
                 f"{self._env_name} gave {reprlib.repr(value)} as {self._name}, which must hold "
                 f"only real numbers, as its space {self._leaf} does."
             )
-        if array.shape != self._shape:
+        if array.shape != batch_shape + self._shape:
             raise UsageError(
                 f"{self._env_name} gave an {self._name} of shape {array.shape}, but its "
-                f"observation_space is {self._leaf}. Make the two agree."
+                f"observation_space is {self._leaf}{_for_each(*batch_shape)}. Make the two agree."
             )
         if self._draft_dtype.kind == "f" or np.can_cast(array.dtype, self._draft_dtype):
             self._harmless.add(array.dtype)
         else:
-            self._refuse(array[None], fitting.changed_by_storing(self._leaf, array[None]))
+            column = array if batch_shape else array[None]
+            self._refuse(column, fitting.changed_by_storing(self._leaf, column))
         return array
 
     def _refuse(self, column: np.ndarray, is_wrong: Any) -> None:
@@ -85,6 +90,10 @@ class Entry:
             f"{self._leaf}. Widen the space, or change the value: fractions, and integers beyond "
             "2**24, need a Box of floats."
         )
+
+
+def _for_each(n_envs: int = 0) -> str:
+    return f" for each of {n_envs} environments" if n_envs else ""
 
 
 def entries(env_name: str, space: spaces.Space) -> list[Entry]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import gin
 import gymnasium
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -23,13 +24,25 @@ from trax_rl_ext.envs.jax_env import (
     check_jax_env,
     is_jax_env,
 )
-from trax_rl_ext.envs.making import Env, apply_wrapper, make_by_calling, make_registered
+from trax_rl_ext.envs.making import (
+    Env,
+    apply_wrapper,
+    is_only_vector,
+    make_by_calling,
+    make_registered,
+    make_registered_vector,
+)
 from trax_rl_ext.envs.own_rewards import RewardMeter
 from trax_rl_ext.envs.suites import SUITES
 from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
 from trax_rl_ext.envs.time_limits import emulators_limit, time_limit, with_time_limit
 from trax_rl_ext.envs.twins import TWINS, is_original
+from trax_rl_ext.envs.vector.first_row import FirstRow
+from trax_rl_ext.envs.vector.sources import VectorSource
+from trax_rl_ext.envs.vector.traits import is_ale
 from trax_rl_ext.errors import UsageError
+
+_N_ENVS = 16
 
 _logger = logging.getLogger(__name__)
 
@@ -41,13 +54,16 @@ class RLTask:
     Args:
         env: a Gymnasium id, that of a JAX suite such as "gymnax/Breakout-MinAtar", a Gymnasium
             environment (which is copied, not stepped), a `JaxEnv`, a distribution over either
-            kind, or a function that makes one of those.
+            kind, a Gymnasium vector environment (which is stepped), or a function that makes
+            one of those.
         gamma: the discount.
         max_steps: a time limit that replaces the environment's own.
-        n_envs: how many copies collect experience side by side.
+        n_envs: how many copies collect experience side by side. A vector environment's size
+            sets it.
         backend: "jax" compiles the environment into the training loop, and "gymnasium" steps it
             from Python. "auto" compiles a `JaxEnv`, and an id that has a twin. "envpool" takes an
-            id from that library, and steps its copies on threads.
+            id from that library, and steps its copies on threads. "vector" makes an id with
+            `gymnasium.make_vec`.
         env_kwargs: passed to `gymnasium.make` or to the function, or a suite's parameters.
         wrappers: functions from a Gymnasium environment to another, applied in order.
             Logged returns are those beneath them.
@@ -62,14 +78,14 @@ class RLTask:
     @checked
     def __init__(
         self,
-        env: str | Env | JaxEnv | TaskDistribution | Callable[..., Any],
+        env: str | Env | VectorEnv | JaxEnv | TaskDistribution | Callable[..., Any],
         *,
         gamma: Fraction = 0.99,
         max_steps: Size | None = None,
-        n_envs: Size = 16,
-        backend: Literal["auto", "jax", "gymnasium", "envpool"] = "auto",
+        n_envs: Size = _N_ENVS,
+        backend: Literal["auto", "jax", "gymnasium", "envpool", "vector"] = "auto",
         env_kwargs: Mapping[str, Any] | None = None,
-        wrappers: Sequence[Callable[[Env], Env]] = (),
+        wrappers: Sequence[Callable[[Any], Any]] = (),
         use_action_mask: Flag = True,
         n_workers: Count = 0,
         info_keys: Sequence[str] = (),
@@ -114,28 +130,37 @@ class RLTask:
         if self.own_jax_env is not None:
             spaces.check_spaces(made.observation_space, made.action_space)
             check_jax_env(made)
-        if not (hasattr(made, "observation_space") and hasattr(made, "action_space")):
+        self.env_name = _name_of(made)
+        self.vector_source = source = self._vector_source(made)
+        """Where vector environments come from, or None if the environment is a single one."""
+        if source is not None:
+            example: Env = FirstRow(source, source.example, use_action_mask)
+        elif hasattr(made, "observation_space") and hasattr(made, "action_space"):
+            example = self._wrap(made)
+        else:
             raise UsageError(f"{_class_name(made)} must set observation_space and action_space.")
-        self.env_name: str = (getattr(made, "spec", None) and made.spec.id) or _class_name(made)
-        example = self._wrap(made)
-        self.normalizes_observations = normalizers.hand_over_observations(example, self.env_name)
+        wrapped = example if source is None else source.example.env
+        self.normalizes_observations = normalizers.hand_over_observations(wrapped, self.env_name)
         """Whether a `NormalizeObservation` has left its work to the policy."""
         history_probe.refuse_running_statistics(example, self.env_name)
-        self.n_reward_normalizers = len(normalizers.reward_normalizers(example))
+        self.n_reward_normalizers = len(normalizers.reward_normalizers(wrapped))
         self.has_own_rewards = bool(wrappers or self.n_reward_normalizers)
         """Whether the rewards that are logged may differ from those that are learned from."""
         self.observation_space: spaces.Space = example.observation_space
         self.action_space: spaces.Space = example.action_space
         spaces.check_spaces(self.observation_space, self.action_space)
-        self.max_steps = time_limit(example)
+        self.max_steps = (
+            (source.imposed_limit or source.own_limit) if source else time_limit(example)
+        )
         """The longest that an episode can be, or None if there is no known limit."""
-        is_emulators = max_steps is None and self.max_steps == emulators_limit(example)
-        self.max_steps_to_plan_for = None if is_emulators else self.max_steps
+        is_emulators = is_ale(made) if source else self.max_steps == emulators_limit(example)
+        self.max_steps_to_plan_for = None if is_emulators and max_steps is None else self.max_steps
         """The same, but for ALE's half hour of play, which is too long to size a buffer by."""
         self.jax_env = self._choose_jax_env()
         """The environment to compile, or None on the Gymnasium backend."""
         self.envpool_env = made if isinstance(made, EnvPoolEnv) else None
         self.backend = "jax" if self.jax_env is not None else backend.replace("auto", "gymnasium")
+        self.backend = self.backend if source is None else "vector"
         self.observed_space = self.observation_space
         """`observation_space`, but `Masked` if an action mask is honoured."""
         if use_action_mask:
@@ -168,8 +193,10 @@ class RLTask:
     def make_env(self, task_key: ArrayLike | None = None) -> Env:
         """Returns a new Gymnasium environment, with the wrappers and the time limit.
 
-        A distribution needs the key of a task.
+        A distribution needs the key of a task. Of a vector environment it shows the first row.
         """
+        if (source := self.vector_source) is not None:
+            return FirstRow(source, source.open(1), self.settings["use_action_mask"])
         with gin.config_scope(self.gin_scope):
             env = self._wrap(self._make_copy(task_key))
         normalizers.hand_over_observations(env, self.env_name)
@@ -205,6 +232,31 @@ class RLTask:
         """Returns the time limit to impose on an environment, or None to leave its own."""
         return self.settings["max_steps"]
 
+    def _vector_source(self, made: Any) -> VectorSource | None:
+        """Also makes `n_envs` the size of a vector environment."""
+        backend, n_envs = self.settings["backend"], self.n_envs
+        if not isinstance(made, VectorEnv):
+            if backend == "vector":
+                raise UsageError(
+                    f"RLTask.backend = 'vector' needs a Gymnasium id or a vector environment, but "
+                    f"{self.env_name} is neither. Set RLTask.backend = 'auto'."
+                )
+            return None
+        size, refusal = getattr(made, "num_envs", n_envs), None
+        if backend == "jax":
+            refusal = "cannot be compiled. Set RLTask.backend = 'auto'"
+        elif self.settings["n_workers"]:
+            refusal = "has no workers. Set RLTask.n_workers = 0, and use an AsyncVectorEnv"
+        elif n_envs not in (_N_ENVS, size):
+            refusal = f"has {size} environments, but RLTask.n_envs is {n_envs}. Leave n_envs out"
+        if refusal is not None:
+            raise UsageError(f"The vector environment {self.env_name} {refusal}.")
+        make = None if made is self._source else self._make_unwrapped
+        wrappers, max_steps = self.settings["wrappers"], self._limit_for(None)
+        source = VectorSource(made, make, self.env_name, wrappers, max_steps)
+        self.n_envs = self.settings["n_envs"] = source.size
+        return source
+
     def _lay_out_infos(self, example: Env) -> InfoLayout:
         if not self.info_keys:
             return InfoLayout()
@@ -212,24 +264,27 @@ class RLTask:
             return InfoLayout.of_jax_env(self.info_keys, self.own_jax_env)
         return InfoLayout.of_env(self.info_keys, example, self.env_name, self.observed_space)
 
-    def _make_unwrapped(self) -> Any:
-        env, kwargs = self._source, self.settings["env_kwargs"]
+    def _make_unwrapped(self, n_envs: int | None = None) -> Any:
+        """`n_envs` is the size to ask a vector environment for, if not the task's."""
+        env, kwargs, n_envs = self._source, self.settings["env_kwargs"], n_envs or self.n_envs
         if self.settings["backend"] == "envpool":
             return EnvPoolEnv(env, kwargs, self.settings["max_steps"])
         if isinstance(env, str):
             suite, _, name = env.partition("/")
-            return (
-                SUITES[suite](name, kwargs) if suite in SUITES else make_registered(env, **kwargs)
-            )
-        if is_jax_env(env):
+            if suite in SUITES:
+                return SUITES[suite](name, kwargs)
+            if self.settings["backend"] == "vector" or is_only_vector(env):
+                return make_registered_vector(env, n_envs, kwargs)
+            return make_registered(env, **kwargs)
+        if is_jax_env(env) or isinstance(env, VectorEnv):
             return env
         if isinstance(env, gymnasium.Env):
             return copy_env(env)
-        made = make_by_calling(env, kwargs) if callable(env) else env
-        if not (isinstance(made, gymnasium.Env | TaskDistribution) or is_jax_env(made)):
+        made = make_by_calling(env, kwargs, n_envs) if callable(env) else env
+        if not (isinstance(made, gymnasium.Env | VectorEnv | TaskDistribution) or is_jax_env(made)):
             raise UsageError(
-                "RLTask.env must be a Gymnasium id, one Gymnasium environment (RLTask.n_envs "
-                "makes the copies), a JAX environment (with observation_space, action_space, "
+                "RLTask.env must be a Gymnasium id, a Gymnasium environment or vector "
+                "environment, a JAX environment (with observation_space, action_space, "
                 "max_steps, reset and step), JaxTasks, GymnasiumTasks, or a function that makes "
                 f"one, but gives {made!r}."
             )
@@ -257,7 +312,7 @@ class RLTask:
 
     def _choose_jax_env(self) -> JaxEnv | None:
         backend = self.settings["backend"]
-        if backend in ("gymnasium", "envpool"):
+        if backend in ("gymnasium", "envpool") or self.vector_source is not None:
             return None
         if self.settings["wrappers"]:
             obstacle = "RLTask.wrappers run in Python"
@@ -291,7 +346,8 @@ class RLTask:
 def _check_settings(env: Any, env_kwargs: Any, wrappers: Any) -> None:
     if not isinstance(env_kwargs, Mapping | None):
         raise UsageError(f"RLTask.env_kwargs must be a dictionary, but is {env_kwargs!r}.")
-    if env_kwargs and (isinstance(env, gymnasium.Env | TaskDistribution) or is_jax_env(env)):
+    is_made = isinstance(env, gymnasium.Env | VectorEnv | TaskDistribution) or is_jax_env(env)
+    if env_kwargs and is_made:
         raise UsageError(
             "RLTask.env_kwargs cannot change an environment that is already made. Pass its id, "
             "or a function that makes it."
@@ -301,6 +357,13 @@ def _check_settings(env: Any, env_kwargs: Any, wrappers: Any) -> None:
             "RLTask.wrappers must be a list of functions or classes (in gin: [@name], without "
             f"brackets after the name), but is {wrappers!r}."
         )
+
+
+def _name_of(env: Any) -> str:
+    if getattr(env, "spec", None) and env.spec.id:
+        return env.spec.id
+    core = getattr(env, "unwrapped", env)
+    return _name_of(core.envs[0]) if isinstance(core, SyncVectorEnv) else _class_name(env)
 
 
 def _class_name(env: Any) -> str:

@@ -31,6 +31,7 @@ _BOOKKEEPING = (
     "_cached_spec",
     "_own_arguments",
 )
+_ENVS = (gymnasium.Env, gymnasium.vector.VectorEnv)
 # Code that uses one of these may read any attribute.
 _REFLECTION = {"getattr", "vars", "asdict", ".asdict", "._asdict", ".astuple", ".__dict__"}
 # The numbers in other libraries' objects, such as loggers and progress bars, are no settings.
@@ -117,7 +118,7 @@ def of_class(cls: type, usage: Usage) -> tuple[list[tuple[str, Any]], dict[str, 
 def of_own_object(value: Any, usage: Usage) -> dict[str, Any]:
     """Returns the attributes that the user's code, or a library's base class, reads."""
     cls: type = type(value)
-    inherited = _usage_in_library(cls) if issubclass(cls, gymnasium.Env) else Usage()
+    inherited = _usage_in_library(cls) if issubclass(cls, _ENVS) else Usage()
     found = {
         name: item
         for name, item in _settled(value, inherited).items()
@@ -134,7 +135,7 @@ def of_library_object(value: Any) -> dict[str, Any]:
         return closure(value)
     if isinstance(value, RLTask):
         return value.settings | {"registration": registration(value.settings["env"])}
-    if isinstance(value, gymnasium.Env) or (hasattr(type(value), "step") and is_jax_env(value)):
+    if isinstance(value, _ENVS) or (hasattr(type(value), "step") and is_jax_env(value)):
         return _of_environment(value)
     attributes = _settled(value, Usage())
     is_model = type(value).__module__.partition(".")[0] in _OF_MODELS
@@ -158,7 +159,7 @@ def registration(env_id: Any) -> dict[str, Any] | None:
     if (spec := gymnasium.registry.get(name)) is None:
         return None
     return {
-        "entry_point": _entry_point(spec.entry_point),
+        "entry_point": _entry_point(spec.entry_point or spec.vector_entry_point),
         "kwargs": spec.kwargs,
         "max_episode_steps": spec.max_episode_steps,
         "wrappers": [[_entry_point(x.entry_point), x.kwargs] for x in spec.additional_wrappers],
@@ -178,7 +179,7 @@ def _of_environment(env: Any) -> dict[str, Any]:
     if spec := attributes.pop("spec", None):
         attributes |= {f"argument {k}": v for k, v in spec.kwargs.items() if k != "render_mode"}
     # A wrapper's strings are names of files and of entries of the info.
-    is_wrapper = isinstance(env, gymnasium.Wrapper)
+    is_wrapper = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
     return {
         name: item
         for name, item in attributes.items()

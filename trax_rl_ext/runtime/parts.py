@@ -10,6 +10,7 @@ import jax
 
 from trax_rl_ext import shapes
 from trax_rl_ext.core import Driver, Evaluation, Placement
+from trax_rl_ext.envs.vector.leases import only_one
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.runtime import memory_estimate
 from trax_rl_ext.runtime.population import Population, Start
@@ -40,6 +41,8 @@ def stacks_runs(driver: Driver, n_runs: int) -> bool:
 
 def divide(driver: Driver, evaluation: Evaluation | None, n_runs: int, bytes_each: int) -> Parts:
     """Returns the largest parts that fit in memory. `bytes_each` is a lower bound for one run."""
+    if n_runs > 1 and (source := driver.task.vector_source) and source.is_only_one:
+        raise only_one(source.name, f"each of {n_runs} runs needs its own")
     devices = Placement.local_devices()[:n_runs]
     bytes_each = max(bytes_each, shapes.n_bytes(driver.signature))
     is_stacked = stacks_runs(driver, n_runs)

@@ -3,6 +3,7 @@
 from trax_rl_ext.spaces.actions import (
     action_parts,
     action_shape,
+    batched_actions,
     element_to_action,
     flat_space,
     host_actions,

@@ -64,6 +64,13 @@ def host_actions(space: Space, actions: Any) -> list[Any]:
     return [nests.put_together(space, iter(row)) for row in zip(*columns, strict=True)]
 
 
+def batched_actions(space: Space, actions: Any) -> Any:
+    """Returns a batch of actions as a vector environment takes it: an array for each part."""
+    values = _values(space, np.asarray(actions, np.float64))
+    pairs = zip(nests.leaves(space), values, strict=True)
+    return nests.put_together(space, (x.astype(leaf.dtype) for leaf, x in pairs))
+
+
 def element_to_action(space: Space, element: Any, any_size: bool = False) -> np.ndarray:
     """Returns one value of `space` as it is stored. With `any_size`, it may pass a Box's bounds."""
     leaves, refusal = nests.leaves(space), f"must be an element of {space}, but is {element!r}"

@@ -37,6 +37,11 @@ class MetaDriver(Driver):
                 "A meta-learner makes new environments for every epoch, and has no workers. Set "
                 "RLTask.n_workers = 0."
             )
+        if task.vector_source is not None:
+            raise UsageError(
+                "A meta-learner makes an environment for each task, and takes no vector "
+                "environment. As RLTask.env, pass a distribution such as GymnasiumTasks."
+            )
         if learner.info_readers:
             raise UsageError("A meta-learner's critic cannot read infos. Let it read observations.")
         if task.jax_envs is None:

@@ -1,0 +1,1 @@
+"""Gymnasium's vector environments, which step many episodes in one call."""
