@@ -398,7 +398,10 @@ def test_memory_is_replayed_as_it_acted_where_steps_that_reset_were_left_out():
     pytest.importorskip("popgym")
     envs = gymnasium.make_vec("popgym:popgym-PositionOnlyCartPoleEasy-v0", 4)
     task = RLTask(vector.RecordEpisodeStatistics(envs))
-    drift = tl.Fn("Drift", lambda dist_inputs, old_dist_inputs: abs(dist_inputs - old_dist_inputs))
+    drift = tl.Fn(
+        "Drift",
+        lambda dist_inputs, old_dist_inputs: abs(dist_inputs - old_dist_inputs).sum(axis=-1),
+    )
     settings = {"body": lambda: tl.GRU(4), "max_slice_length": 4, "n_interactions_per_epoch": 256}
     trainer = train(make_small(PPO, task, extra_metrics={"value/drift": drift}, **settings), 2)
     assert trainer.n_interactions < 512

@@ -200,3 +200,12 @@ def test_a_run_whose_buffer_has_no_infos_resumes(tmp_path, monkeypatch):
         patch.setattr(InfoLayout, "field_shapes", {})
         train(make(telling()), 2)
     assert catalog.have_same_weights(train(make(telling())), train(make_small(DQN, telling()), 3))
+
+
+@pytest.mark.slow
+def test_a_meta_policy_whose_inner_loss_reads_infos_loads_and_adapts_as_it_did(tmp_path):
+    losses = {"inner/c": tl.Fn("C", lambda cost, entropy: cost * entropy)}
+    trainer = make_small(MAML, telling(), output_dir=tmp_path, extra_losses=losses)
+    both = train(trainer).to_policy(), rl.load_policy(tmp_path, extra_losses=losses)
+    adapted = [policy.adapt(telling(), 1, 0).variables.weights for policy in both]
+    jax.tree.map(np.testing.assert_array_equal, *adapted)

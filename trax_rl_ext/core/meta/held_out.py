@@ -19,6 +19,7 @@ from trax_rl_ext.core.meta.stages import Stage, best_stages, mean_returns
 from trax_rl_ext.core.scores import Evaluation, Score
 from trax_rl_ext.core.state import TrainState, derive_key
 from trax_rl_ext.envs import RLTask
+from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.envs.task_distributions import task_keys
 from trax_rl_ext.layers.network import paths_of
 from trax_rl_ext.shapes import Array
@@ -47,9 +48,9 @@ class HeldOutProtocol:
         of_networks = self.actor.paths | paths_of(self.actor.networks)
         return of_networks.union(*(step.objective.paths for step in self.adaptation.steps))
 
-    def blank_variables(self, observed_space: spaces.Space) -> tl.Variables:
+    def blank_variables(self, observed_space: spaces.Space, infos: InfoLayout) -> tl.Variables:
         """Returns the signature of the variables at `paths`."""
-        init = functools.partial(self.adaptation.init, self.actor)
+        init = functools.partial(self.adaptation.init, self.actor, infos=infos)
         observations = spaces.blank_observations(observed_space, 1)
         return jax.eval_shape(init, jax.random.PRNGKey(0), observations)
 

@@ -7,6 +7,7 @@ from trax_rl_ext import core, models
 from trax_rl_ext import layers as tl
 from trax_rl_ext.core import ExtraTerms, meta
 from trax_rl_ext.distributions import Distribution
+from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.meta_policy import MetaPolicy
 from trax_rl_ext.policy import TrainedPolicy
@@ -21,6 +22,7 @@ _ENTRY = "adaptation"
 def describe(
     settings: AdaptationSettings,
     gamma: float,
+    infos: InfoLayout,
     protocol: meta.HeldOutProtocol,
     value_model: tl.Layer | None,
     extra_losses: ExtraTerms | None,
@@ -34,6 +36,8 @@ def describe(
         "n_initializations": n_starts,
         "inner_losses": sorted(_inner(extra_losses)),
     }
+    if infos.keys:  # An inner loss may read them.
+        description["infos"] = dataclasses.astuple(infos)
     if value_model is not None:
         ours, theirs = (network.layer.sublayers[0] for network in protocol.actor.networks)
         description["value_model"] = StoredPolicy.recipe_of(value_model)
@@ -74,7 +78,9 @@ def rebuild(
     terms = core.Terms(paths, actor.distribution, _inner(extra_losses))
     inner_loop = InnerLoop(settings, description["gamma"], actor, observation_space, choices, terms)
     protocol = meta.HeldOutProtocol(actor, inner_loop.in_use(), *description["sizes"])
-    blank = protocol.blank_variables(observation_space)
+    keys, shapes, prior_keys = description.get("infos", ((), (), ()))
+    infos = InfoLayout(tuple(keys), tuple(map(tuple, shapes)), tuple(prior_keys))
+    blank = protocol.blank_variables(observation_space, infos)
     starts = stored.filled([blank] * description["n_initializations"])
     return MetaPolicy(protocol, starts, observation_space, action_space)
 

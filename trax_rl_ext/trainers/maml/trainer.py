@@ -160,7 +160,7 @@ class MAMLTrainer(Trainer):
     def describe_policy(self) -> dict[str, Any]:
         parts = self._protocol, self._value_layer, self.extra_losses, self.n_initializations
         return super().describe_policy() | storage.describe(
-            self.inner_settings, self.task.gamma, *parts
+            self.inner_settings, self.task.gamma, self.task.infos, *parts
         )
 
     def policy_arrays(self, state: core.TrainState) -> shapes.Tree:
