@@ -92,14 +92,14 @@ def train_and_play(
 
 
 def record_pendulum(runs: Path) -> None:
-    """Makes the dataset of the offline configs: 50 episodes each of a poor and a good policy."""
+    """Makes the dataset of the offline configs: 50 episodes each of a noisy and a good policy."""
     os.environ["MINARI_DATASETS_PATH"] = str(datasets := runs / "datasets")
     if (datasets / _RECORDED).exists():
         return
-    for n_interactions in (1500, 20_000):
+    for n_interactions, noise in [(1500, 20.0), (20_000, 1.0)]:
         teacher = runs / f"teacher_{n_interactions}"
         train("td3_pendulum", 0, teacher, [f"train_rl.n_interactions = {n_interactions}"])
-        rl.workflows.evaluate_run(teacher, n_episodes=50, temperature=1.0, record=_RECORDED)
+        rl.workflows.evaluate_run(teacher, n_episodes=50, temperature=noise, record=_RECORDED)
 
 
 def original(env_id: str) -> gymnasium.Env:
