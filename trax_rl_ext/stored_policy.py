@@ -1,7 +1,7 @@
 """A policy in a checkpoint: its description as JSON, and how it is rebuilt from that."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +16,8 @@ from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.layers.lookback import lookbacks
 from trax_rl_ext.models.building import LayerSource, build_layer
+from trax_rl_ext.models.encoder import has_boards
+from trax_rl_ext.models.perception import Perception
 from trax_rl_ext.models.quality import QHeads
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records import own_parts
@@ -65,7 +67,20 @@ def _describe_actor(actor: Actor) -> dict[str, Any]:
         "model": describe_part(model),
         "top": [describe_part(layer) for layer in top],
         "horizons": [layer.horizon for layer in lookbacks(model)],
+        "sees_boards": any(layer.sees_boards for layer in _perceptions(model)),
     }
+
+
+def _perceptions(model: tl.Layer) -> list[Perception]:
+    return [layer for layer in model.walk() if isinstance(layer, Perception)]
+
+
+def sees_boards(space: spaces.Space, folders: Iterable[str | Path | None]) -> bool:
+    """Whether a run on such observations convolves boards: as the first stored policy here does."""
+    if not has_boards(space):
+        return False
+    stored = (StoredPolicy.read(x) for x in folders if x is not None and StoredPolicy.exists(x))
+    return next((policy.description.get("sees_boards", False) for policy in stored), True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,6 +216,8 @@ class StoredPolicy:
         layer = build_layer("model", model, **arguments)
         for part, horizon in zip(lookbacks(layer), stored.get("horizons", ()), strict=False):
             part.horizon = horizon
+        for perception in _perceptions(layer):
+            perception.sees_boards = stored.get("sees_boards", False)
         return tl.Network(
             tl.Serial(serialization.rebuild(stored["encoder"]), layer, top), POLICY, paths
         )

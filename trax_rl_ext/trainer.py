@@ -65,7 +65,7 @@ from trax_rl_ext.settings import (
     refuse_undecorated,
     settings,
 )
-from trax_rl_ext.stored_policy import describe_own_parts, describe_policy
+from trax_rl_ext.stored_policy import describe_own_parts, describe_policy, sees_boards
 from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
 
 
@@ -177,6 +177,8 @@ class Trainer(abc.ABC):
             is_changed=self._is_changed,
             defers_checks=members.are_being_made(),
         )
+        stored: list[Any] = [self.output_dir, *members.folders(), self.init_from]
+        build.sees_boards = sees_boards(self.task.observed_space, stored)
         self.evaluation_task = evaluation_task(self.eval_task, self.task)
         """Where evaluations play."""
         self._algorithm = assemble(self.declare(build), build, self.reward_layer, self.frozen)

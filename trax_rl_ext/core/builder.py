@@ -26,6 +26,7 @@ from trax_rl_ext.models.action_masks import ForbidActions
 from trax_rl_ext.models.atari import ScalePixels
 from trax_rl_ext.models.building import LayerSource, build_layer
 from trax_rl_ext.models.encoder import ActionEncoder, ObservationEncoder
+from trax_rl_ext.models.perception import Perception
 from trax_rl_ext.shapes import Array, Tree
 from trax_rl_ext.trajectory import Trajectory
 
@@ -57,6 +58,8 @@ class Builder:
         self.is_changed = is_changed
         """Says whether a setting of the trainer differs from its default."""
         self.scales_pixels = True
+        self.sees_boards = False
+        """Whether `Perception` convolves small boards and grey images of floats."""
         self.horizon: int | None = None
         """If set, that of every layer which looks back."""
         self.paths = tl.Paths()
@@ -67,7 +70,7 @@ class Builder:
         self.idle_settings: dict[str, str] = {}
         self._normalizes = normalize_observations or task.normalizes_observations
         self._extra_terms, self._defers_checks = extra_terms, defers_checks
-        self._encoders: dict[tuple[bool, bool], tl.Layer] = {}
+        self._encoders: dict[tuple[bool, ...], tl.Layer] = {}
         self._info_encoders: dict[str, tl.Layer] = {}
         self._has_memory = False
         self._unchecked: list[Callable[[], None]] = []
@@ -238,11 +241,16 @@ class Builder:
             )
         keep_integers = any(isinstance(layer, tl.Embedding) for layer in model.walk())
         scales = self.scales_pixels and not any(isinstance(x, ScalePixels) for x in model.walk())
-        if (keep_integers, scales) not in self._encoders:
-            self._encoders[keep_integers, scales] = ObservationEncoder(
-                self.task.observed_space, keep_integers, self._normalizes, scales
+        perceptions = [layer for layer in model.walk() if isinstance(layer, Perception)]
+        for layer in perceptions if self.sees_boards else ():
+            layer.sees_boards = True
+        if (
+            kind := (keep_integers, scales, self.sees_boards and bool(perceptions))
+        ) not in self._encoders:
+            self._encoders[kind] = ObservationEncoder(
+                self.task.observed_space, keep_integers, self._normalizes, *kind[1:]
             )
-        return self._encoders[keep_integers, scales]
+        return self._encoders[kind]
 
     def _add(self, setting: str, network: tl.Network, widths: Any) -> None:
         for layer in lookbacks(network.layer):

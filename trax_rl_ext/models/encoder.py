@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Tuple
 from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.models.action_masks import ReadMask
-from trax_rl_ext.models.perception import image_axis
+from trax_rl_ext.models.perception import board_axis, image_axis
 from trax_rl_ext.serialization import shipped
 from trax_rl_ext.shapes import Array, Tree
 
@@ -19,14 +19,19 @@ _OUTLIER = 10.0
 
 
 def ObservationEncoder(
-    space: spaces.Space, keep_integers: bool, normalize: bool, scale_pixels: bool = True
+    space: spaces.Space,
+    keep_integers: bool,
+    normalize: bool,
+    scale_pixels: bool = True,
+    keep_boards: bool = False,
 ) -> tl.Layer:
     """Turns observations into floats with at least one axis of features.
 
     A Discrete observation becomes one-hot, or with `keep_integers` an index from 0, and each
     part of a MultiDiscrete one becomes one-hot. With `scale_pixels`, those go to [0, 1]. With
     `normalize`, running statistics then standardise each feature. The parts of a Tuple or Dict are
-    each treated so, and joined into one vector unless one is an image.
+    each treated so, and joined into one vector unless one is an image, or with `keep_boards` a
+    board.
     """
     first = [ReadMask(space.sizes, space.is_apart)] if isinstance(space, spaces.Masked) else []
     space = spaces.unmasked(space)
@@ -38,8 +43,15 @@ def ObservationEncoder(
     else:
         leaves = spaces.leaves(space)
         steps = [_EachPart([ObservationEncoder(x, False, normalize, scale_pixels) for x in leaves])]
-        steps += [] if any(map(_is_image, leaves)) else [_Join()]
+        stay_apart = any(map(_is_image, leaves)) or (keep_boards and has_boards(space))
+        steps += [] if stay_apart else [_Join()]
     return tl.Serial(first, steps, name="Encoder")
+
+
+def has_boards(space: spaces.Space) -> bool:
+    """Whether `Perception.sees_boards` makes a difference for such observations."""
+    boxes = (x for x in spaces.leaves(spaces.unmasked(space)) if isinstance(x, Box))
+    return any(board_axis(x.shape) is not None and not _is_image(x) for x in boxes)
 
 
 def ActionEncoder(space: spaces.Space) -> tl.Layer:

@@ -2,14 +2,14 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from trax_rl_ext.runtime.population import Population
 from trax_rl_ext.runtime.run import Run
 
 # Not an argument, since a user's subclass or function would have to pass it on.
-_ARE_BEING_MADE = contextvars.ContextVar("members_are_being_made", default=False)
+_FOLDERS = contextvars.ContextVar[Sequence[str | None] | None]("members_folders", default=None)
 
 
 class Seat(NamedTuple):
@@ -21,15 +21,23 @@ class Seat(NamedTuple):
 
 
 @contextlib.contextmanager
-def being_made() -> Iterator[None]:
-    """Trainers that are made here are for one device, and trace nothing until they are checked."""
-    token = _ARE_BEING_MADE.set(True)
+def being_made(folders: Sequence[str | None]) -> Iterator[None]:
+    """Trainers that are made here are for one device, and trace nothing until they are checked.
+
+    Each stands for the runs in these folders.
+    """
+    token = _FOLDERS.set(folders)
     try:
         yield
     finally:
-        _ARE_BEING_MADE.reset(token)
+        _FOLDERS.reset(token)
 
 
 def are_being_made() -> bool:
     """Whether this is inside `being_made`."""
-    return _ARE_BEING_MADE.get()
+    return _FOLDERS.get() is not None
+
+
+def folders() -> Sequence[str | None]:
+    """Returns those of `being_made`, or outside it none."""
+    return _FOLDERS.get() or ()

@@ -57,6 +57,7 @@ def key_of(trainer: Any, driver: core.Driver) -> Hashable | None:
             repr((task.observed_space, task.action_space, task.max_steps, task.backend)),
             *((key, _binding(key, value)) for key, value in sorted(bound.items())),
             repr((gin.current_scope(), task.gin_scope, sorted(driver.rates), jax.config.values)),
+            trainer._builder.sees_boards,
             driver.placement,
         )
     except _Unknown:

@@ -155,7 +155,7 @@ def _made_with(point: Point, numbers: Mapping[str, Any]) -> Iterator[Trainer]:
             replaced = map(numbers.get, _names(key, len(leaves)), leaves)
             gin.bind_parameter(in_gin(key), jax.tree.unflatten(layout, replaced))
         with jax.ensure_compile_time_eval():  # What follows from no such number stays plain.
-            trainer = make_member(numbers.get(_SEED, point.runs[0][0]))
+            trainer = make_member(numbers.get(_SEED, point.runs[0][0]), point.runs)
         gin_tables.forget_supplied()
         yield trainer
         if any(map(validation.is_supplied, keys)):

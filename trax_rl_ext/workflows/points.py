@@ -64,7 +64,7 @@ def points(
         bound = {key: gin.query_parameter(in_gin(key)) for key in of_program}
         for share in [runs] if _is_ours(arguments.get("trainer")) else [[run] for run in runs]:
             forget_traces(keys)
-            trainer = make_member(seed=share[0][0])
+            trainer = make_member(share[0][0], share)
             if folder is not None or is_tracked:
                 trainer._subject  # noqa: B018  # What gin has supplied is known only now.
             supplied = {key: validation.bindings_that_supplied(key) for key in keys}
@@ -85,10 +85,10 @@ def refuse_idle_sweeps(made: Sequence[Point]) -> None:
             raise UsageError(f"{key} would have no effect {reasons[0]}. Sweep a setting in use.")
 
 
-def make_member(seed: Any) -> Trainer:
+def make_member(seed: Any, runs: Sequence[tuple[int, str | None]]) -> Trainer:
     """Makes the trainer that gin is configured for, without tracing its layers."""
     gin_tables.forget_singletons()
-    with members.being_made(), configuration_errors():
+    with members.being_made([folder for _, folder in runs]), configuration_errors():
         trainer = train_rl(None, seed, dry_run=True)
     if type(trainer).run_until is not Trainer.run_until:
         raise UsageError(
