@@ -12,7 +12,7 @@ IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
 DEVICE_PYTHON ?= $(BIN)/python
 DEVICE_INSTALL := $(if $(filter $(BIN)/python,$(DEVICE_PYTHON)),$(VENV)/installed-dev)
 
-.PHONY: train install-dev test test-integration test-both test-slow test-accelerator bench-accelerator lint
+.PHONY: train install-dev test test-integration test-both test-slow test-accelerator bench-accelerator lint docs
 
 train: $(VENV)/installed
 	$(BIN)/trax-rl train --config_file="$(CONFIG)" --output_dir="$(OUTPUT_DIR)"
@@ -44,6 +44,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

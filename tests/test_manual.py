@@ -8,11 +8,14 @@ import nbclient
 import nbformat
 import pytest
 
+import trax_rl_ext as rl
+from docs import hooks
+from tests.test_public_names import exported
 from tests.trainers import catalog
 from trax_rl_ext import workflows
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -84,3 +87,11 @@ def test_an_interrupted_cell_leaves_the_trainer_usable(tmp_path):
     assert interrupted[-1].ename == "KeyboardInterrupt"
     assert "True 2\n" in [output.get("text") for output in going_on]
     assert "<polyline" in shown[0].data["text/html"]
+
+
+def test_every_public_name_has_a_docstring_and_a_place_in_the_reference():
+    pages = "\n".join(map(hooks.reference, hooks.public_modules())).splitlines()
+    names = [name for name, _ in exported()]
+    assert [x for x in names if f"::: trax_rl_ext.{x}" not in pages] == []
+    assert [x for x in names if not hooks.sources()[x].docstring] == []
+    assert "| `target_kl` | `None` |" in hooks.reference(rl.trainers)

@@ -32,6 +32,7 @@ __all__ = [
 ]
 
 Estimator = Callable[[Array, Array, Array, Array, Array], Array]
+"""Maps (rewards, returns, values, dones, discount_mask), each [B, T], to advantages."""
 
 
 def close_episodes(

@@ -48,23 +48,33 @@ def _one_of(choices: tuple[Any, ...]) -> _Rule:
 
 
 Size = Annotated[int, _number(int, "a whole number of at least 1", lambda x: x >= 1)]
+"""A whole number of at least 1."""
 Count = Annotated[int, _number(int, "a whole number of at least 0", lambda x: x >= 0)]
+"""A whole number of at least 0."""
 Seed = Annotated[
     int, _number(int, "a whole number from 0 to 2**32 - 1", lambda x: 0 <= x < 2**32, is_seed=True)
 ]
+"""A whole number from 0 to 2³² − 1."""
 Real = Annotated[float, _number(float, "a number", lambda x: True)]
+"""A finite number."""
 Positive = Annotated[float, _number(float, "a number above 0", lambda x: x > 0)]
+"""A finite number above 0."""
 NonNegative = Annotated[float, _number(float, "a number of at least 0", lambda x: x >= 0)]
+"""A finite number of at least 0."""
 Fraction = Annotated[float, _number(float, "a number from 0 to 1", lambda x: 0 <= x <= 1)]
+"""A number from 0 to 1."""
 Flag = Annotated[bool, _Rule("True or False", lambda value: isinstance(value, bool))]
+"""True or False."""
 Location = Annotated[
     Any,
     # A path becomes text, so that config.gin can hold it. Any other value may be the thing itself.
     _Rule("", lambda value: True, lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x),
 ]
+"""A path or a name, or the thing that it would stand for."""
 Factory = Annotated[
     Callable[..., Any], _Rule("a function or class (in gin: @name, without brackets)", callable)
 ]
+"""A function or a class."""
 
 
 def check(name: str, value: Any, annotation: Any) -> Any:

@@ -25,6 +25,7 @@ __all__ = [
 ]
 
 Schedule = Callable[[Any], Array]
+"""Maps a count of steps, which may be traced, to a value such as a learning rate."""
 
 
 @gin.configurable

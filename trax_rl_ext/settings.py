@@ -99,11 +99,11 @@ class Group(Generic[_Part]):
         fields = {x.name: x for x in dataclasses.fields(part)}  # type: ignore[arg-type]
         for name in {*defaults, *(names or ())} - fields.keys():
             raise UsageError(f"{part.__name__} has no field {name!r}.{suggestion(name, fields)}")
-        self._part = part
-        self._names = {name: prefix + name for name in fields} | dict(names or {})
+        self.part = part
+        self.names = {name: prefix + name for name in fields} | dict(names or {})
         scope = vars(sys.modules[part.__module__])
         self.declarations = {
-            self._names[name]: (resolved(field.type, scope), defaults.get(name, field.default))
+            self.names[name]: (resolved(field.type, scope), defaults.get(name, field.default))
             for name, field in fields.items()
         }
         """The type and the default of each setting."""
@@ -111,7 +111,7 @@ class Group(Generic[_Part]):
     def __get__(self, instance: Any, owner: type | None = None) -> _Part:
         if instance is None:
             return self  # type: ignore[return-value]
-        return self._part(**{field: getattr(instance, name) for field, name in self._names.items()})
+        return self.part(**{field: getattr(instance, name) for field, name in self.names.items()})
 
 
 def settings(cls: _Class) -> _Class:

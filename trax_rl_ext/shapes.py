@@ -19,6 +19,7 @@ __all__ = [
 ]
 
 Array = jax.Array
+"""An array of JAX."""
 Tree = Any
 """Arrays nested in tuples, lists and dictionaries."""
 

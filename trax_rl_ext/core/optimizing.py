@@ -19,6 +19,7 @@ from trax_rl_ext.optimizers import Optimizer, from_optax
 _logger = logging.getLogger(__name__)
 
 OptimizerSource: TypeAlias = Optimizer | optax.GradientTransformation | Callable[[], Any]
+"""An optimiser of this package or of Optax, or a function without arguments that makes one."""
 ScheduleSource = Callable[..., Any] | None
 """A schedule, a function without arguments that returns one, or None for the optimiser's rate."""
 

@@ -27,11 +27,14 @@ from trax_rl_ext.layers.frame import (
 from trax_rl_ext.shapes import Array, Tree
 
 EMPTY_WEIGHTS = ()
+"""The weights of a layer that has none."""
 EMPTY_STATE = ()
+"""The state of a layer that has none."""
 
-# In a nested tree these stand for a shared layer at each use after its first.
 GET_WEIGHTS_FROM_CACHE = {"__marker_for_cached_weights_": ()}
+"""In nested weights, it stands for a shared layer's at each use after its first."""
 GET_STATE_FROM_CACHE = {"__marker_for_cached_state_": ()}
+"""In nested state, it stands for a shared layer's at each use after its first."""
 
 _Kind = Literal["weights", "state"]
 _KINDS: dict[_Kind, dict[str, Any]] = {

@@ -25,7 +25,9 @@ ON_POLICY_STACK = (
     "old_log_probs",
     "mask",
 )
+"""The names of the inputs of the joint losses of A2C and PPO, top first."""
 AWR_STACK = ("dist_inputs", "values", "returns", "raw_actions", "mask")
+"""The names of the inputs of joint AWR's loss, top first."""
 
 
 def A2CJointLoss(

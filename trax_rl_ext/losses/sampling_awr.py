@@ -12,6 +12,7 @@ from trax_rl_ext.losses.by_name import GIVEN_LOG_PROBS, Pick, reading
 from trax_rl_ext.shapes import Array
 
 Aggregate = Literal["mean", "max", "softmax", "logsumexp"]
+"""How the Q-values of sampled actions become the value of their state."""
 
 
 @checked

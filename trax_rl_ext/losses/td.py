@@ -13,6 +13,7 @@ from trax_rl_ext.losses.by_name import reading
 from trax_rl_ext.shapes import Array, along_leading_axes
 
 Reduction = Literal["min", "median"]
+"""How the values of an ensemble's critics become one."""
 
 
 @gin.configurable

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from trax_rl_ext.shapes import Tree
 
 Space = spaces.Space[Any]
+"""Any of Gymnasium's spaces."""
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 """The spaces whose elements are single arrays."""
