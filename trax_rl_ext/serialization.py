@@ -3,6 +3,7 @@
 A description can name only what is marked `@shipped`, so rebuilding one runs no foreign code.
 """
 
+import enum
 import functools
 import inspect
 import math
@@ -23,7 +24,7 @@ Coder = Callable[[Any, Callable[[Any], Any]], Any]
 """Encodes or decodes what has no recipe, given the function that does so for its parts."""
 
 _MOST_NUMBERS = 10_000
-"""In an array beside the user's own code. Every checkpoint holds the description."""
+"""In an array beside the user's own code."""
 
 
 class NotShippedError(UsageError):
@@ -75,6 +76,8 @@ def describe(obj: Any, encode_own: Coder | None = None) -> Any:
     seen: list[Any] = []  # Keeps temporary objects alive, so that no id is used twice.
 
     def encode(value: Any) -> Any:
+        if encode_own and isinstance(value, enum.Enum):  # It may be a number or a text too.
+            return encode_product(value)
         if isinstance(value, np.generic):
             return encode(value.item())
         if isinstance(value, float) and not math.isfinite(value):
@@ -126,11 +129,13 @@ def describe(obj: Any, encode_own: Coder | None = None) -> Any:
     return encode(obj)
 
 
-def call_of(obj: Any) -> tuple[str, dict[str, Any]] | None:
-    """Returns the shipped builder that was asked for `obj`, and its arguments but the defaults."""
+def call_of(obj: Any, with_defaults: bool = False) -> tuple[str, dict[str, Any]] | None:
+    """Returns the shipped builder that was asked for `obj`, and its arguments."""
     if not (made := getattr(obj, "_recipes", ())):
         return None
     builder, arguments = made[-1]
+    if with_defaults:
+        return builder, arguments
     defaults = {k: v.default for k, v in inspect.signature(BUILDERS[builder]).parameters.items()}
     return builder, {k: v for k, v in arguments.items() if repr(v) != repr(defaults[k])}
 

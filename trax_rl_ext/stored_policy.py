@@ -55,7 +55,9 @@ def describe_own_parts(actor: Actor, task: RLTask) -> dict[str, Any]:
     own_top = [layer for layer in top if "not_shipped" in describe_part(layer)]
     return {
         "policy": own_parts.describe([model, actor.distribution, own_top]),
-        "task": own_parts.describe(task.settings) if type(task) is RLTask else None,
+        "task": own_parts.describe([task.settings, task.gin_scope])
+        if type(task) is RLTask
+        else None,
     }
 
 
@@ -67,7 +69,7 @@ def _describe_actor(actor: Actor) -> dict[str, Any]:
         "model": describe_part(model),
         "top": [describe_part(layer) for layer in top],
         "horizons": [layer.horizon for layer in lookbacks(model)],
-        "sees_boards": any(layer.sees_boards for layer in _perceptions(model)),
+        "sees_boards": any(x.sees_boards for x in _perceptions(model)),
     }
 
 

@@ -192,11 +192,13 @@ class Trainer(abc.ABC):
         self._rates, key = self._driver.rates, reuse.key_of(self, self._driver)
         if earlier := reuse.find(key):
             self._programs, self._lone_actor = earlier
-            self._driver = self._programs.driver.for_another_run(self._driver.placement)
         else:
             self._check()
             if key is not None:
                 reuse.keep(key, reuse.Programs(self._programs, self._lone_actor))
+        if key is not None:  # The driver that is kept never opens environments.
+            self._driver = self._programs.driver.for_another_run(self._driver.placement)
+            self._driver.task = self.task
         # Without a folder, the config is written down only if it is asked for, perhaps much later.
         self._gin_when_made = gin_tables.moment() if self.output_dir is None else None
         if self.output_dir is not None or self.init_from is not None:
@@ -458,8 +460,10 @@ class Trainer(abc.ABC):
     def describe_policy(self) -> dict[str, Any]:
         """Returns, as JSON, what a checkpoint keeps for `load_policy` beside the arrays."""
         actor, task = self._lone_actor, self.task
-        own = describe_own_parts(actor, self.evaluation_task)
-        return describe_policy(actor, task.observed_space, task.action_space) | {"own": own}
+        return describe_policy(actor, task.observed_space, task.action_space) | {
+            "own": describe_own_parts(actor, self.evaluation_task),
+            "sees_boards": self._builder.sees_boards,  # Also if only a critic does.
+        }
 
     def policy_arrays(self, state: core.TrainState) -> shapes.Tree:
         """Returns the arrays that a checkpoint keeps for `load_policy`."""

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 import trax_rl_ext as rl
 from tests.runtime import samples
 from tests.trainers.catalog import VPG, have_same_weights, train
+from trax_rl_ext import layers as tl
 from trax_rl_ext import workflows
 from trax_rl_ext.models.perception import board_axis
 
@@ -86,3 +87,17 @@ def test_a_run_that_flattened_goes_on_so_alone_among_seeds_and_as_a_start(tmp_pa
     rl.load_policy(tmp_path / "run", rl.models.MLPPolicy)
     seeds("parts", 2)
     assert samples.digests(tmp_path / "parts") == samples.digests(tmp_path / "whole")
+
+
+@pytest.mark.integration
+def test_a_run_resumes_if_only_its_critic_convolves(tmp_path):
+    def make_a2c():
+        own = tl.Dense(2)
+        task = rl.RLTask(Board, n_envs=2)
+        return rl.trainers.A2CTrainer(
+            task, policy_model=own, output_dir=tmp_path, n_eval_episodes=0
+        )
+
+    trainer = train(make_a2c())
+    assert kernels(trainer) == [(3, 3, 3, 16)]
+    assert have_same_weights(make_a2c(), trainer)

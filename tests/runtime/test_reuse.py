@@ -60,10 +60,24 @@ def test_only_rates_may_differ_also_in_gin():
         configured("policy/Adam.b1 = 0.5"),
         configured("MLPValue.activation_fn = @Relu"),
         configured(value_optimizer=Adam(1e-3, b1=0.5)),
+        configured("Adam.b1 = 0.5", value_optimizer=Adam(b1=0.9)),
+        configured("Adam.b1 = 0.5", value_optimizer=functools.partial(Adam, learning_rate=0.1)),
         configured(epsilon=0.1),
         configured(task={"gamma": 0.9}),
     ]
-    assert len({key, *others, None}) == 7
+    assert len({key, *others, None}) == 9
+
+
+def test_a_task_counts_as_it_is_now_and_each_trainer_steps_its_own():
+    tasks = [rl.RLTask("CartPole-v1", backend="gymnasium") for _ in range(3)]
+    tasks[2].gamma = 0.5
+    first, second, third = map(PPO, tasks)
+    assert share_programs(first, second)
+    assert not share_programs(first, third)
+    assert second._driver.task is tasks[1]
+    assert first._driver is not first._programs.driver
+    configurable = PPO(rl.RLTask(rl.envs.RepeatPrevious))
+    assert reuse.key_of(configurable, configurable._driver) is None
 
 
 def test_any_code_of_the_users_is_traced_anew():

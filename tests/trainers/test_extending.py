@@ -371,6 +371,14 @@ def test_a_field_replaces_a_stored_or_derived_one_and_can_read_what_it_replaces(
     np.testing.assert_allclose(changed["td_errors"] - plain["td_errors"], -123, rtol=1e-6)
 
 
+def test_a_field_can_read_one_that_every_update_is_given():
+    shifted = with_policy(
+        fields={"actions": lambda f: f["actions"] + 10}, metrics={"seen": tl.Select(["actions"])}
+    )
+    fields = toy(shifted).sample_fields()
+    np.testing.assert_array_equal(fields["actions"], fields["raw_actions"] + 10)
+
+
 def test_a_default_epoch_cannot_overrule_the_tasks_environments():
     class Lonely(PPO):
         def default_epoch(self):

@@ -270,3 +270,8 @@ HER = {"hindsight": buffers.Hindsight}
 def test_parts_that_do_not_go_together_are_refused(cls, task, settings, message):
     with pytest.raises(UsageError, match=message):
         make_small(cls, task and task(), **settings)
+
+
+def test_weights_cannot_be_normalised_where_every_layer_has_a_bias():
+    with pytest.raises(UsageError, match="Set value_model to XQCValue"):
+        rl.trainers.CrossQTrainer(rl.RLTask("Pendulum-v1"), normalize_weights=True)

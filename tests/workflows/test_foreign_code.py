@@ -61,6 +61,8 @@ def test_a_module_that_the_run_does_not_need_is_not_asked_for(directory, tmp_pat
     ("lines", "message"),
     [
         (["RLTask.env = 'planted:CartPole-v1'"], "--import=planted "),
+        (["RLTask.env = 'planted:/x'"], "--import=planted "),
+        (["RLTask.env = 'planted.x/y:CartPole-v1'"], "--import=planted"),
         (["RLTask.env = %ID", "ID = 'planted:CartPole-v1'"], "--import=planted "),
         (["RLTask.env_kwargs = {'env_id': 'planted.x:Y-v0'}"], "--import=planted.x "),
         (["import planted", "RLTask.env = 'Planted-v0'"], "--import=planted "),

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import gin
+import jax
 import numpy as np
 import pytest
 
@@ -14,11 +16,18 @@ from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records import own_parts
 
 SCRIPT = """
-import functools, json
+import enum, functools, json
 import gymnasium, jax, jax.numpy as jnp, numpy as np
 from flax import linen
 import trax_rl_ext as rl
 from trax_rl_ext import layers as tl
+
+
+SIGN, OFFSET = 1.0, 1.0
+
+
+class Kind(enum.IntEnum):
+    PLAIN = 0
 
 
 class Walk(gymnasium.Env):
@@ -40,13 +49,13 @@ class Walk(gymnasium.Env):
 class Gain(tl.Layer):
     def __init__(self, first):
         super().__init__()
-        self.first, self.draw = first, tl.GlorotUniformInitializer()
+        self.first, self.draw, self.kind = first, tl.GlorotUniformInitializer(), Kind.PLAIN
 
     def init_weights_and_state(self, signature):
         self.weights = self.first * self.draw((2, 2), self.rng)
 
     def forward(self, inputs):
-        return inputs @ self.weights
+        return inputs @ self.weights * (SIGN if self.kind is Kind.PLAIN else -SIGN)
 
 
 class Block(linen.Module):
@@ -63,7 +72,7 @@ class Mine(rl.trainers.DQNTrainer):
 
 
 def body(shift):
-    decoy = tl.Fn("Decoy", lambda x: x + shift)
+    decoy = tl.Fn("Decoy", lambda x: x + shift * OFFSET)
     return tl.Serial(Gain(3.0), tl.Fn("Shift", lambda x: x - shift), Block(8, linen.relu), decoy)
 
 
@@ -90,7 +99,7 @@ def script(tmp_path, monkeypatch):
 
 
 @pytest.mark.integration
-def test_a_script_with_its_own_environment_layers_and_trainer(script):
+def test_a_script_with_its_own_environment_layers_and_trainer(script, monkeypatch):
     output = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     for read in (workflows.evaluate_run, lambda x: workflows.export_policy(x, "onnx", "p.onnx")):
         with pytest.raises(UsageError, match="--import=my_script "):
@@ -107,6 +116,12 @@ def test_a_script_with_its_own_environment_layers_and_trainer(script):
     script.write_text(SCRIPT.replace("x - shift", "x * shift + 0"))
     with pytest.raises(UsageError, match=r"no longer has body\.<locals>\.<lambda> as it was"):
         workflows.evaluate_run("run", imports=imports)
+    script.write_text(SCRIPT)
+    for name, code in [("SIGN", "Gain"), ("OFFSET", "body")]:  # As if `__main__` had set them.
+        monkeypatch.setattr(sys.modules["my_script"], name, -5.0)
+        with pytest.raises(UsageError, match=f"{code}.*a global"):
+            workflows.evaluate_run("run", imports=imports)
+        monkeypatch.setattr(sys.modules["my_script"], name, 1.0)
 
 
 @pytest.mark.integration
@@ -129,6 +144,8 @@ def test_a_run_on_a_shipped_object_needs_no_import(suite, tmp_path):
         {"module": "my_script", "name": "functools.partial"},
         {"module": "my_script", "name": "body.__globals__"},
         {"items": [["env", "this:Env-v0"]]},
+        {"items": [["env", "this:/x"]]},
+        {"items": [["env", "this.x/y:Env-v0"]]},
         {"module": "os", "name": "getcwd"},
         {"instance": {"own": {"library": "partial"}, "id": 1}, "attributes": []},
     ],
@@ -146,4 +163,20 @@ def test_what_cannot_be_described_is_left_out():
     circle = {}
     circle["self"] = circle
     values = [Local(), circle, np.zeros(10**5), print, subprocess.run]
-    assert list(map(own_parts.describe, values)) == [None] * 5
+    values += [jax.random.key(0), np.ndarray.flatten, [0.5] * 10**5]
+    assert list(map(own_parts.describe, values)) == [None] * 8
+
+
+@gin.configurable
+class Limited(rl.envs.CartPole):
+    def __init__(self, limit=500):
+        self.max_steps = limit
+
+
+@pytest.mark.integration
+def test_a_task_is_rebuilt_in_its_gin_scope(tmp_path):
+    gin.parse_config("short/Limited.limit = 3")
+    with gin.config_scope("short"):
+        short = rl.RLTask(Limited)
+    catalog.train(catalog.make_small(catalog.VPG, eval_task=short, output_dir=tmp_path))
+    assert workflows.evaluate_run(tmp_path, 2, imports=[__name__]).tolist() == [3, 3]

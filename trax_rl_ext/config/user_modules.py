@@ -80,7 +80,7 @@ def import_named(modules: Sequence[str], runs: Iterable[str | Path]) -> None:
 def modules_of_ids(values: Iterable[Any]) -> set[str]:
     """Returns what Gymnasium would import for any text in these values, as in 'module:Env-v0'."""
     texts = (x for value in values for x in gin_tables.leaves(value) if isinstance(x, str))
-    return {found[1] for text in texts if (found := re.match(r"([^:/\\]+):(?![/\\])", text))}
+    return {text.partition(":")[0] for text in texts if ":" in text[1:]}
 
 
 def can_be_imported(module: str) -> bool:

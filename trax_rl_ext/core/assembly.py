@@ -13,7 +13,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.algorithm import Algorithm
 from trax_rl_ext.core.builder import POLICY, Builder
-from trax_rl_ext.core.fields import Fields
+from trax_rl_ext.core.fields import Changed, Fields
 from trax_rl_ext.core.policy_fields import basic_fields
 from trax_rl_ext.core.reward_layer import RewardLayer
 from trax_rl_ext.core.update import Update
@@ -106,7 +106,8 @@ def _actor(declared: Algorithm, build: Builder) -> Actor:
 def _with_objective(update: Update, declared: Algorithm, build: Builder) -> Update:
     scalars = [name for name, value in declared.extras.items() if jnp.isscalar(value)]
     fields: dict[str, Any] = {name: functools.partial(_extra, name) for name in scalars}
-    fields |= basic_fields(update.networks[0], declared.actor.distribution) | dict(update.fields)
+    fields |= basic_fields(update.networks[0], declared.actor.distribution)
+    fields |= {name: _over(fields.get(name), derive) for name, derive in update.fields.items()}
     prefixes = update.aliases or [update.name]
     objective = build.terms.objective(prefixes, update.losses, update.metrics, fields)
     return dataclasses.replace(
@@ -114,6 +115,13 @@ def _with_objective(update: Update, declared: Algorithm, build: Builder) -> Upda
         objective=update.through(objective) if update.through else objective,
         batches=update.batches or declared.buffer.batches,
     )
+
+
+def _over(given: Any, derive: Any) -> Any:
+    """Lets a changed field read the one that every update is given under its name."""
+    if given is None or not isinstance(derive, Changed):
+        return derive
+    return derive._replace(earlier=_over(given, derive.earlier) if derive.earlier else given)
 
 
 def _extra(name: str, fields: Fields) -> Array:

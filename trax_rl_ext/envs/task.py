@@ -1,5 +1,6 @@
 """`RLTask`: an environment, a discount, and how many copies to run."""
 
+import copy
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -98,7 +99,7 @@ class RLTask:
             "max_steps": max_steps,
             "n_envs": n_envs,
             "backend": backend,
-            "env_kwargs": env_kwargs or {},
+            "env_kwargs": copy.copy(env_kwargs) or {},
             "wrappers": wrappers,
             "use_action_mask": use_action_mask,
             "n_workers": n_workers,

@@ -4,9 +4,12 @@ A description holds no code. Rebuilding one takes functions and classes only fro
 the user has named, so a script's layers and environments need no gin.
 """
 
+import copy
 import dataclasses
+import enum
 import functools
 import inspect
+import json
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator
@@ -21,7 +24,9 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.config import user_modules
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.layers import foreign, initializers
-from trax_rl_ext.records import bytecode, members
+from trax_rl_ext.layers.frame import current_frame
+from trax_rl_ext.records import bytecode, members, watching
+from trax_rl_ext.records.fingerprints import fingerprint
 from trax_rl_ext.records.own_code import is_own
 from trax_rl_ext.serialization import NotShippedError
 
@@ -32,31 +37,28 @@ _LIBRARY: dict[str, Any] = {
     **{f"jax.numpy.{k}": getattr(jax.numpy, k) for k in ("abs", "cos", "exp", "log", "sin")},
     **{f"envs.{k}": v for k in envs.__all__ if k != "RLTask" and callable(v := getattr(envs, k))},
     **{f"layers.{k}": v for k in tl.__all__ if k[0].isupper() and callable(v := getattr(tl, k))},
-    "initializers.zeros": initializers.ZEROS,
-    "jax.initializers.zeros": jax.nn.initializers.zeros,
     "partial": functools.partial,
 }
 """All that a description can name beside the user's code and the shipped builders."""
 _LIBRARY_NAMES = {id(value): name for name, value in _LIBRARY.items()}
-# Stored weights replace whatever an initialiser would draw.
-_STAND_INS = {
-    initializers.__name__: "initializers.zeros",
-    "jax._src.nn.initializers": "jax.initializers.zeros",
-}
+_MOST_BYTES = 200_000
+"""Of a description. Every checkpoint holds it."""
 
 
 def describe(value: Any) -> Any:
     """Returns JSON, which is None for a value that has a library's object or a large array."""
     try:
-        return serialization.describe(value, _encode)
-    except UsageError:
+        description = serialization.describe(value, _encode)
+    except Exception:  # An object may hold anything, and training must not depend on this.
         return None
+    return description if len(json.dumps(description)) <= _MOST_BYTES else None
 
 
 def modules_in(description: Any) -> set[str]:
     """Returns the user's modules that a description names."""
     if isinstance(description, str):  # Gymnasium imports what an id such as 'module:Env' names.
-        return set(filter(user_modules.can_be_imported, user_modules.modules_of_ids([description])))
+        named = user_modules.modules_of_ids([description]) - sys.modules.keys()
+        return set(filter(user_modules.can_be_imported, named))
     if isinstance(description, list):
         return set().union(*map(modules_in, description))
     if not isinstance(description, dict):
@@ -91,8 +93,10 @@ def _encode(value: Any, encode: Callable[[Any], Any]) -> Any:
 
     if name := _LIBRARY_NAMES.get(id(value)):
         return {"library": name}
-    if inspect.isfunction(value) and value.__module__ in _STAND_INS:
-        return {"library": _STAND_INS[value.__module__]}
+    if inspect.isfunction(value) and value.__module__ == initializers.__name__:
+        return {"initializer": None}
+    if isinstance(value, enum.Enum):
+        return call(type(value), value.value)
     if type(value) is dict:
         return {"items": items(value)}
     if type(value) is functools.partial:
@@ -108,9 +112,10 @@ def _encode(value: Any, encode: Callable[[Any], Any]) -> Any:
         return call(tl.Fn, value.name, members.closure(value._forward_fn)["f"], value.n_out)
     if inspect.isclass(value) or (callable(value) and hasattr(value, "__qualname__")):
         if place := _place_of(value):
-            return place
+            return place | {"version": _version(value)}
         if inspect.isfunction(value) and is_own(value):
             return _of_inner_function(value) | {
+                "version": _version(_globals_of(value.__code__, value.__globals__)),
                 "closure": items(members.closure(value)),
                 "defaults": encode([value.__defaults__, value.__kwdefaults__]),
             }
@@ -119,7 +124,7 @@ def _encode(value: Any, encode: Callable[[Any], Any]) -> Any:
         given = {x.name: y for x in fields if (y := getattr(value, x.name)) is not x.default}
         return call(type(value), **given)
     elif _is_plain(type(value)) and hasattr(value, "__dict__") and not foreign.library_of(value):
-        fresh = {name: _FRESH[name] for name in _FRESH if name in vars(value)}
+        fresh = {name: copy.copy(_FRESH[name]) for name in _FRESH if name in vars(value)}
         return {"instance": encode(type(value)), "attributes": items(vars(value) | fresh)}
     raise NotShippedError(getattr(value, "name", type(value).__name__))
 
@@ -130,6 +135,8 @@ def _decode(value: Any, decode: Callable[[Any], Any]) -> Any:
 
     if "library" in value:
         return _LIBRARY[value["library"]]
+    if "initializer" in value:
+        return _blank_weights
     if "items" in value:
         return items(value["items"])
     if "space" in value:
@@ -145,6 +152,7 @@ def _decode(value: Any, decode: Callable[[Any], Any]) -> Any:
     module = sys.modules[value["module"]]
     if "digest" in value:
         code, closure = _inner_code(module, value), items(value["closure"])
+        _refuse_other_version(_globals_of(code, vars(module)), value)
         cells = tuple(types.CellType(closure[name]) for name in code.co_freevars)
         defaults, keyword_defaults = decode(value["defaults"])
         function = types.FunctionType(code, vars(module), None, defaults, cells)
@@ -155,7 +163,33 @@ def _decode(value: Any, decode: Callable[[Any], Any]) -> Any:
             f"The run uses {value['name']}, which importing {module.__name__} does not define. "
             "Define it at the top level of that file, outside any `if`."
         )
+    _refuse_other_version(found, value)
     return found
+
+
+def _blank_weights(shape: tuple[int, ...], rng: Any) -> Any:
+    """Stands for an initialiser, since stored weights replace whatever that would draw."""
+    if (frame := current_frame()) is None or frame.initialized is None:
+        raise UsageError("it draws from an initialiser as it runs. Pass the model to load_policy.")
+    return jax.numpy.zeros(shape)
+
+
+def _globals_of(code: types.CodeType, scope: dict[str, Any]) -> dict[str, Any]:
+    return {name: scope[name] for name in bytecode.summarize(code).globals if name in scope}
+
+
+def _version(value: Any) -> list[str]:
+    return list(watching.version(fingerprint(value)))
+
+
+def _refuse_other_version(found: Any, place: dict[str, Any]) -> None:
+    (digest, python), (stored_digest, stored_python) = _version(found), place["version"]
+    if python == stored_python and digest != stored_digest:
+        raise UsageError(
+            f"{place['name']} of {place['module']}, or a global that it uses, is not as it was in "
+            "training. Undo any edit, and set such a global at the top level of the file, outside "
+            "any `if`. Or pass your model to load_policy."
+        )
 
 
 def _is_plain(cls: Any) -> bool:

@@ -45,7 +45,8 @@ def key_of(trainer: Any, driver: core.Driver) -> Hashable | None:
     cls: Any = type(trainer)
     task = trainer.task
     is_shipped = cls.__module__.startswith("trax_rl_ext.trainers.") and type(task) is RLTask
-    if not (driver.rates and is_shipped):
+    # A function would have read gin's bindings when the task was made, which may be other ones.
+    if not (driver.rates and is_shipped and isinstance(task.settings["env"], str)):
         return None
     bound = {k: v for k, v in gin_tables.bound().items() if not k.startswith("train_rl.")}
     names = [x.name for x in dataclasses.fields(trainer) if x.name not in _OF_THE_RUN]
@@ -55,6 +56,7 @@ def key_of(trainer: Any, driver: core.Driver) -> Hashable | None:
             *(_setting(getattr(trainer, x), bound.get(f"{cls.__name__}.{x}")) for x in names),
             *(_setting(value, None) for value in task.settings.values()),
             repr((task.observed_space, task.action_space, task.max_steps, task.backend)),
+            (task.gamma, task.n_envs, driver.shape),
             *((key, _binding(key, value)) for key, value in sorted(bound.items())),
             repr((gin.current_scope(), task.gin_scope, sorted(driver.rates), jax.config.values)),
             trainer._builder.sees_boards,
@@ -87,8 +89,8 @@ def forget() -> None:
 def _setting(value: Any, binding: Any) -> Any:
     if gin_tables.is_literal(value):
         return repr(value)
-    if isinstance(value, optimizers.Optimizer) and (call := serialization.call_of(value)):
-        return _of_call(getattr(optimizers, call[0]), call[1])
+    if isinstance(value, optimizers.Optimizer) and (call := serialization.call_of(value, True)):
+        return "made", _of_call(getattr(optimizers, call[0]), call[1])
     if type(value) is functools.partial and not value.args:
         return _of_call(value.func, value.keywords)
     if not (inspect.isfunction(value) or inspect.isclass(value)):

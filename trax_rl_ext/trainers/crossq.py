@@ -97,6 +97,11 @@ def _unit_norm(paths: frozenset[str], state: core.TrainState) -> core.TrainState
     weights = state.variables.at(paths).weights
     # A layer with a bias has a pair of arrays instead.
     kernels = {k: x for k, x in weights.items() if getattr(x, "ndim", None) == 2}
+    if not kernels:
+        raise UsageError(
+            "normalize_weights needs layers without a bias, and the critics have none. Set "
+            "value_model to XQCValue, or leave it out."
+        )
     unit = {k: x / jnp.linalg.norm(x, axis=0, keepdims=True) for k, x in kernels.items()}
     return state._replace(
         variables=state.variables._replace(weights=state.variables.weights | unit)

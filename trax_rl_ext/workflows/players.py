@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import gin
+
 from trax_rl_ext import layers as tl
 from trax_rl_ext import spaces
 from trax_rl_ext.checks import Factory, check
@@ -105,8 +107,9 @@ def _evaluation_task(stored: StoredPolicy, imports: Sequence[str]) -> RLTask:
     is_trainer_known = all(map(gin_tables.configurable, name))
     if described is not None and (_given_in_python(pattern) or not is_trainer_known):
         added = [x.key for x in validation.remembered() if x.origin != (STORED,)]
-        settings = own_parts.rebuild(described, imports)
-        return RLTask(**{k: v for k, v in settings.items() if f"RLTask.{k}" not in added})
+        settings, scope = own_parts.rebuild(described, imports)
+        with gin.config_scope(scope):
+            return RLTask(**{k: v for k, v in settings.items() if f"RLTask.{k}" not in added})
     _refuse_given_in_python(pattern)
     # A subclass with its own __init__ leaves the binding to a base.
     for cls in getattr(gin_tables.resolved("train_rl.trainer"), "__mro__", ()):
