@@ -18,6 +18,11 @@ USAGE = """trax-rl: reinforcement learning from gin files.
 trax-rl train --config_file=NAME_OR_PATH [--config=BINDING]... --output_dir=DIR
               [--seed=0] [--n_seeds=1] [--sweep='KEY=[VALUE, ...]']... [--tracker=wandb|mlflow]
                                                 train, or resume what is in DIR
+trax-rl tune --config_file=NAME_OR_PATH --search='KEY=log_uniform(A, B)'... --output_dir=DIR
+             [--n_trials=27] [--method=halving|pbt|tpe] [--n_seeds=1]
+                                                search settings, and write DIR/best.gin
+trax-rl discover --config_file=NAME_OR_PATH --output_dir=DIR [--sweep='RLTask.env=[...]']
+                                                learn a loss, and write DIR/best.gin
 trax-rl evaluate DIR [--n_episodes=10] [--video=FILE] [--record=DATASET] [--import=MODULE]...
                                                 score the saved policy
 trax-rl report DIR... --out=FILE.html|FILE.csv  compare the runs below each DIR
@@ -38,7 +43,8 @@ def main(first_arguments: Sequence[str] = ()) -> int:
     # garbage, again and again and then at the exit, takes about a second.
     gc.disable()
     atexit.register(gc.freeze)
-    if "train" not in arguments:  # It may share a GPU with a run, and needs little of its memory.
+    # Any other may share a GPU with a run, and needs little of its memory.
+    if {"train", "tune", "discover"}.isdisjoint(arguments):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from trax_rl_ext import cli
 
@@ -71,6 +77,11 @@ def define_flags() -> flags.FlagValues:
         (text, "output_dir", None, "The run folder, or a URL such as gs://bucket/run."),
         (number, "seed", 0, "The first random seed."),
         (number, "n_seeds", 1, "Above 1, seed K goes to DIR/seed_K."),
+        (texts, "search", [], "KEY=uniform(A, B), KEY=log_uniform(A, B) or KEY=choice(X, Y, ...)."),
+        (text, "method", "halving", "Of tune: halving, pbt or tpe."),
+        (number, "n_trials", 27, "How many settings tune tries."),
+        (number, "n_rounds", None, "Its rounds of halving, between copies, or of proposals."),
+        (number, "n_fresh_seeds", None, "Test a search's result on so many: 10, or 32 for a loss."),
         (number, "n_episodes", 10, "How many an evaluation plays."),
         (
             flags.DEFINE_float,

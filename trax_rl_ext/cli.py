@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from absl import flags
@@ -20,6 +21,11 @@ from trax_rl_ext.workflows.evaluation import describe_returns
 
 # What gin adds to every exception that passes through a configurable.
 _GIN_TRAIL = re.compile(r"\n  In call to configurable .*")
+_COMMANDS = ("train", "tune", "discover", "evaluate", "report", "export", "check", "list")
+_OF_SEARCHES = {
+    "tune": ("seed", "n_seeds", "n_fresh_seeds", "n_trials", "method", "n_rounds"),
+    "discover": ("seed", "n_seeds", "n_fresh_seeds", "sweep"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,13 +64,28 @@ def _run(arguments: list[str]) -> None:
 def _run_command(command: list[str], options: flags.FlagValues) -> None:
     imports = options["import"].value or []
     match command:
-        case ["train" | "check"] if imports:
+        case ["train" | "tune" | "discover" | "check"] if imports:
             raise UsageError(
                 "--import is for evaluate, export and report. To train with a module, write "
                 f'`import {imports[0]}` in the gin file, or give --config="import {imports[0]}".'
             )
         case [name, *_] if options.tracker and name not in ("train", "check"):
             raise UsageError(f"--tracker is for train, and has no effect on {name}. Leave it out.")
+        case [name, *_] if name in _COMMANDS and (idle := _idle_flags(name, options)):
+            raise UsageError(f"--{idle[0]} has no effect on {name}. Leave it out.")
+        case ["tune" | "discover" as name]:
+            if not options.output_dir:
+                raise UsageError(
+                    f"{name} needs --output_dir=DIR, the folder to write its search to."
+                )
+            workflows.load_config(options.config_file, options.config)
+            given: dict[str, Any] = {
+                x: options[x].value for x in _OF_SEARCHES[name] if options[x].present
+            }
+            if name == "tune":
+                print(workflows.tune(options.output_dir, options.search, **given))
+            else:
+                print(workflows.discover(options.output_dir, **given))
         case ["train"]:
             if not options.output_dir:
                 raise UsageError("train needs --output_dir=DIR, the folder to write the run to.")
@@ -114,16 +135,25 @@ def _run_command(command: list[str], options: flags.FlagValues) -> None:
             configs = workflows.shipped_configs()
             width = max(map(len, configs))
             print("\n".join(f"{name:{width}}  {about}" for name, about in configs.items()))
-        case ["train" | "check" | "list", unexpected, *_]:
+        case ["train" | "tune" | "discover" | "check" | "list", unexpected, *_]:
             raise UsageError(
                 f"Unexpected argument {unexpected!r}. A config goes after --config_file=, and a "
                 'binding in quotes: --config="RLTask.gamma = 0.9".'
             )
         case [unknown, *_]:
-            advice = suggestion(unknown, ["train", "evaluate", "report", "export", "check", "list"])
+            advice = suggestion(unknown, _COMMANDS)
             raise UsageError(f"There is no command {unknown!r}.{advice}\n{trax_rl_command.USAGE}")
         case _:
             raise UsageError(f"Give a command.\n{trax_rl_command.USAGE}")
+
+
+def _idle_flags(command: str, options: flags.FlagValues) -> list[str]:
+    """Returns the flags of searches that another command was given, and the reverse."""
+    names = ["search", "n_trials", "method", "n_rounds", "n_fresh_seeds"]
+    if command in _OF_SEARCHES:
+        taken = [*_OF_SEARCHES[command], *["search"] * (command == "tune")]
+        names = [x for x in (*names, "sweep", "allow_changes", "n_episodes") if x not in taken]
+    return [name for name in names if options[name].present]
 
 
 def _join_hosts(options: flags.FlagValues) -> None:

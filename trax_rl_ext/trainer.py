@@ -185,8 +185,7 @@ class Trainer(abc.ABC):
         self._lone_actor = dataclasses.replace(self._algorithm.actor, followers=())
         self._rates: Mapping[str, float] = {}
         if members.are_being_made():
-            one_device = core.Placement(core.Placement.local_devices()[:1])
-            self._driver = driving.make_driver(self._algorithm, build, one_device)
+            self._driver = driving.for_one_device(self._algorithm, build)
             return
         self._driver = driving.for_one_run(self._algorithm, build)
         self._rates, key = self._driver.rates, reuse.key_of(self, self._driver)

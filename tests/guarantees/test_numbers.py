@@ -229,8 +229,8 @@ def test_the_size_that_is_named_counts_pixels_as_bytes_and_activations(monkeypat
         UsageError, match=r"there are 1.0 GB. Lower buffer_size, which takes 10.0 GB"
     ):
         DQN(rl.RLTask(samples.Strict(image, samples.DOORS)), buffer_size=10**6)
-    # Each step has 4 inputs, and leaves an output for each unit of the network.
-    with pytest.raises(UsageError, match=r"policy_batch_size, which takes 1.6 GB"):
+    # An epoch draws 16 batches of indices, and a step leaves an output for each unit of a network.
+    with pytest.raises(UsageError, match=r"policy_batch_size, which takes 6.4 GB"):
         PPOTrainer(rl.RLTask("CartPole-v1"), policy_batch_size=10**8)
     wide = functools.partial(rl.models.Policy, body=lambda: tl.Dense(10**5))
     with pytest.raises(UsageError, match=r"policy_batch_size, which takes 1.2 GB"):

@@ -18,6 +18,7 @@ from trax_rl_ext import layers as tl
 from trax_rl_ext.core import meta
 from trax_rl_ext.core.fields import Context
 from trax_rl_ext.core.meta.learning import Initializations, dominance_weights
+from trax_rl_ext.core.objective import Term
 from trax_rl_ext.errors import UsageError
 
 pytestmark = pytest.mark.integration
@@ -107,7 +108,7 @@ def test_an_inner_pass_takes_every_episode_once_whole_and_in_a_new_order():
     network = tl.Network(tl.Dense(1), "policy")
     observations = np.arange(24.0).reshape(8, 3, 1)
     variables = network.init(tl.Variables({}, {}), observations, jax.random.PRNGKey(0)).variables
-    term = core.Term("sum", tl.Network(tl.Negate()), read)
+    term = Term("sum", tl.Network(tl.Negate()), read)
     objective = core.Objective({"loss": term}, {}, {})
     step = meta.InnerStep("inner", [network], objective, (0.1, 0.1), n_passes=2, n_batches=2)
     mask = np.arange(3)[None] < np.array([3, 1, 2, 3, 3, 1, 2, 3])[:, None]

@@ -196,7 +196,7 @@ class SlowMPO(SlowTrainer):
             "policy_loss": fit(self.weights["policy"]),
             "kl_penalty": alphas @ now,
             "multiplier_loss": alphas @ (bounds - now),
-            "temperature": eta,
+            "weight_temperature": eta,
             **dict(zip(("mean_kl", "std_kl"), now, strict=True)),
             **dict(zip(("mean_multiplier", "std_multiplier"), alphas, strict=True)),
         }

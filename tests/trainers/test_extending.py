@@ -230,32 +230,15 @@ class Coin:
 @pytest.mark.integration
 @catalog.for_each([SAC, catalog.DQN, PPO], quick=[catalog.DQN, PPO])
 def test_a_head_and_its_error_learn_known_expectiles(cls):
-    middle, error, critic, levels = from_the_manual("Middle", "ExpectileError", "Critic", "LEVELS")
+    head, levels = from_the_manual("expectiles", "LEVELS")
     task = rl.RLTask(Coin(catalog.choice(cls)), n_envs=256)
     settings = {
         "value_lr_schedule": rl.lr_schedules.linear_decay(0.01, 600),
         "value_batch_size": 256,
     }
     settings |= {"value_train_steps_per_epoch": 30, "n_interactions_per_epoch": 1024}
-
-    class WithExpectiles(catalog.DQN):
-        def make_head(self, n_actions, dueling):
-            each = tl.Fn("Each", lambda x: x.reshape(*x.shape[:2], n_actions, 5))
-            return tl.Serial(tl.Dense(n_actions * 5), each, middle(), tl.Flatten(2))
-
-    if cls is PPO:
-        stacked = tl.Fn(
-            "OneCritic", lambda predictions, returns: (predictions[:, :, None], returns), 2
-        )
-        loss = {"value_loss": tl.Serial(stacked, error())}
-        make = extended(PPO, lambda algorithm, _: algorithm.with_changes("value", losses=loss))
-        trainer = make(task, value_model=[tl.Dense(5), middle()], **settings)
-    elif cls is SAC:
-        trainer = SAC(task, value_model=critic, td_error=error, **settings)
-    else:
-        trainer = WithExpectiles(
-            task, value_body=list, td_error=error, exploration_rate=1.0, **settings
-        )
+    settings |= {"value_body": list, "exploration_rate": 1.0} if cls is catalog.DQN else {}
+    trainer = cls(task, value_head=head, **settings)
     predictions = train(trainer, 21).sample_fields("value")["predictions"]
     np.testing.assert_allclose(predictions.reshape(-1, 5).mean(axis=0), levels, atol=0.04)
 

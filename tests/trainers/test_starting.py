@@ -108,8 +108,7 @@ def test_evaluate_finds_the_evaluation_task_of_a_subclass(tmp_path):
 def test_evaluate_names_what_it_cannot_use(tmp_path, caplog):
     short = rl.RLTask("CartPole-v1", max_steps=3)
     train(make_small(catalog.VPG, output_dir=tmp_path, eval_task=short))
-    with pytest.raises(UsageError, match=r"given PolicyGradientTrainer\.eval_task in Python"):
-        evaluate_run(tmp_path)
+    assert evaluate_run(tmp_path, 2).tolist() == [3, 3]
 
     def evaluate(binding):
         return evaluate_run(

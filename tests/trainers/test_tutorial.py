@@ -144,4 +144,4 @@ def test_the_config_of_a_run_made_in_python_imports_its_trainer_and_repeats(modu
     assert text.startswith("import dsac\n")
     assert "Trainer.seed" not in text
     workflows.load_config([tmp_path / "first/config.gin"])
-    assert have_same_weights(workflows.train_rl(tmp_path / "again"), first)
+    assert have_same_weights(workflows.train_rl(tmp_path / "again", seed=3), first)

@@ -162,7 +162,9 @@ def test_list_has_a_line_for_each_shipped_config(capsys):
 
 @pytest.mark.parametrize("name", workflows.shipped_configs())
 def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monkeypatch):
-    if name == "td3_bc_pendulum":
+    if name == "ppo_cartpole_balance":
+        pytest.importorskip("mujoco_playground")
+    if name in ("td3_bc_pendulum", "iql_pendulum"):
         monkeypatch.setenv("MINARI_DATASETS_PATH", "datasets")
         assert cli.main(["check", f"--config_file={name}"]) == 1
         assert "trax-rl evaluate --record" in capsys.readouterr().err

@@ -94,6 +94,7 @@ def script(tmp_path, monkeypatch):
     (tmp_path / "my_script.py").write_text(SCRIPT)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("my_script", None)  # The manual has one too.
     yield tmp_path / "my_script.py"
     sys.modules.pop("my_script", None)
 

@@ -68,7 +68,7 @@ def refuse_ambiguous(text: str, source: str) -> None:
                 f"In {place}: {number} would be read as several numbers. Write {_whole(number)}, "
                 "or put a space after each comma."
             )
-        if _takes_counts(key, set()):
+        if takes_counts(key):
             raise UsageError(
                 f"In {place}: {key} is a count, and {number} could mean {float(number):g} or "
                 f"{_whole(number)}. Write the whole number that you mean, without a point."
@@ -91,10 +91,11 @@ def _whole(number: str) -> str:
     return re.sub(r"\D", "_", number)
 
 
-def _takes_counts(key: str, macros: set[str]) -> bool:
+def takes_counts(key: str, macros: frozenset[str] = frozenset()) -> bool:
+    """Whether a binding is for whole numbers, as far as an annotation or a default shows."""
     if "." not in key:
         users = [k for k, v in gin_tables.bound().items() if key in gin_tables.names_in(v, "%")]
-        return key not in macros and any(_takes_counts(x, macros | {key}) for x in users)
+        return key not in macros and any(takes_counts(x, macros | {key}) for x in users)
     if (parameter := gin_tables.parameter_of(key)) is None:
         return False
     is_declared = parameter.annotation is not parameter.empty

@@ -5,7 +5,7 @@ from trax_rl_ext.core.acting import Actor
 from trax_rl_ext.core.algorithm import Algorithm
 from trax_rl_ext.core.builder import Builder
 from trax_rl_ext.core.critics import QCritic, QEnsemble, Runner
-from trax_rl_ext.core.drivers import CompiledDriver, Driver, HostDriver, SweptDriver
+from trax_rl_ext.core.drivers import CompiledDriver, Driver, HostDriver
 from trax_rl_ext.core.evaluation import evaluate
 from trax_rl_ext.core.fields import Derivations, Fields
 from trax_rl_ext.core.hierarchy import HierarchicalActor

@@ -19,6 +19,7 @@ from trax_rl_ext.core.reward_layer import RewardLayer
 from trax_rl_ext.core.update import Update
 from trax_rl_ext.core.update_orders import in_phases
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.losses import Learned
 from trax_rl_ext.models.building import LayerSource
 from trax_rl_ext.shapes import Array
 
@@ -38,7 +39,7 @@ def assemble(
         term = build.terms.of_setting("reward_layer", "reward_layer", reward_layer)
         shaper = RewardLayer(term, actor)
         process, initializers = [shaper.reward_layer, *process], [*initializers, shaper.init]
-    kept = _frozen_paths(frozen, build.paths)
+    kept = _frozen_paths(frozen, build.paths) | _learned_paths(build.paths)
     build.terms.check_all_joined()
     algorithm = dataclasses.replace(
         declared,
@@ -144,6 +145,13 @@ def _frozen_paths(frozen: Frozen, paths: tl.Paths) -> frozenset[str]:
             )
         found |= below
     return frozenset(found)
+
+
+def _learned_paths(paths: tl.Paths) -> frozenset[str]:
+    learned = (layer for layer in paths if isinstance(layer, Learned))
+    return frozenset(
+        paths[part] for layer in learned for part in layer.walk() if part.has_variables
+    )
 
 
 def _matches(item: object, layer: tl.Layer, path: str) -> bool:

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax
@@ -26,8 +26,6 @@ from trax_rl_ext.shapes import Array
 from trax_rl_ext.trajectory import Trajectory
 
 Hyperparams = Mapping[str, Array]
-UseDriver = Callable[[Hyperparams, Callable[[Any], Any]], Any]
-"""Makes the driver that has these settings, and returns what a function makes of it."""
 
 
 class Driver(abc.ABC):
@@ -38,6 +36,9 @@ class Driver(abc.ABC):
 
     rates: Mapping[str, float] = {}
     """The learning rates that its programs read from the state, and so can serve any values of."""
+
+    example_hyperparams: Mapping[str, float] = {}
+    """Values of any other settings that they read from there."""
 
     def __init__(
         self, task: RLTask, learner: Algorithm, shape: EpochShape, placement: Placement
@@ -53,7 +54,7 @@ class Driver(abc.ABC):
     def traced_init(self) -> Any:
         """`init` as a program. Tracing it checks every layer."""
         seed = jax.ShapeDtypeStruct((), np.uint32, sharding=self.placement.copied)
-        return self.init.trace(seed, self.as_arrays(self._example_hyperparams))
+        return self.init.trace(seed, self.as_arrays({**self.rates, **self.example_hyperparams}))
 
     @functools.cached_property
     def signature(self) -> TrainState:
@@ -107,10 +108,6 @@ class Driver(abc.ABC):
         """Returns the next collection's key, and whether it acts at random."""
         return state.key_for("collect"), self.learner.is_warming_up(state)
 
-    @property
-    def _example_hyperparams(self) -> Mapping[str, float]:
-        return self.rates
-
     def _init(self, seed: Array, hyperparams: Hyperparams) -> TrainState:
         state = self._first_state(jax.random.PRNGKey(seed))
         return self.placement.keep(state._replace(hyperparams=hyperparams))
@@ -149,34 +146,6 @@ class CompiledDriver(Driver):
         envs, new = self._rollout.collect(state.variables, state.envs, *self.orders(state))
         state = self.learner.learn(state._replace(envs=envs), self.placement.divide(new))
         return self.placement.keep(state), new.mask.sum()
-
-
-class SweptDriver(CompiledDriver):
-    """Runs any point of a sweep in one program, which reads the settings from the state.
-
-    As in Optax's `inject_hyperparams`, the algorithm is made anew inside each trace, from traced
-    numbers. So whatever is computed from them follows them, and JAX refuses any other use.
-    """
-
-    epoch: Any
-
-    def __init__(self, first: Driver, use: UseDriver, example: Mapping[str, float]) -> None:
-        """`first` is one point's own driver, and `example` its numbers."""
-        Driver.__init__(self, first.task, first.learner, first.shape, first.placement)
-        self._use, self._example = use, example
-        self.epoch = jax.jit(self._epoch)  # Jitted, so that all loops over it share one trace.
-        self.epochs = jit_in_place(epoch_loop.repeated(self.epoch))
-
-    @property
-    def _example_hyperparams(self) -> Mapping[str, float]:
-        return self._example
-
-    def _init(self, seed: Array, hyperparams: Hyperparams) -> TrainState:
-        state = self._use(hyperparams, lambda driver: driver._init(seed, {}))
-        return state._replace(hyperparams=hyperparams)
-
-    def _epoch(self, state: TrainState) -> tuple[TrainState, Array]:
-        return self._use(state.hyperparams, lambda driver: driver.epoch(state))
 
 
 class HostDriver(Driver):

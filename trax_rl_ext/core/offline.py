@@ -30,9 +30,9 @@ class OfflineDriver(Driver):
             raise UsageError("A run on a dataset cannot be shared by several hosts. Use one.")
         super().__init__(online.task, online.learner, online.shape, online.placement)
         self.learner, self.init = online.learner, online.init
-        self._online, self._recording, self._n_epochs = online, recording, n_epochs
+        self.online, self.recording, self.n_epochs = online, recording, n_epochs
         self._ends = np.cumsum(recording.lengths)
-        self._learn_recorded = jit_in_place(self._learn)
+        self._learn_recorded = jit_in_place(self.learn)
 
     @property
     def n_recorded_steps(self) -> int:
@@ -43,32 +43,37 @@ class OfflineDriver(Driver):
         self, state: TrainState, max_epochs: int, max_interactions: int
     ) -> tuple[TrainState, int]:
         if not self._is_offline(state):
-            return self._online.advance(state, max_epochs, max_interactions)
+            return self.online.advance(state, max_epochs, max_interactions)
         rows = self._rows(state)
         return self._learn_recorded(state, rows), int(rows.mask.sum())
+
+    def learn(self, state: TrainState, rows: Trajectory) -> TrainState:
+        """Returns the state after an epoch on these recorded steps."""
+        new = self._as_if_played(state, self.placement.divide(rows))
+        return self.placement.keep(self.learner.learn(state, new, is_recorded=True))
 
     def preview(self, state: TrainState) -> Trajectory:
         if self._is_offline(state):
             return self._as_if_played(state, self._rows(state))
-        return self._online.preview(state)
+        return self.online.preview(state)
 
     @property
     def programs(self) -> list[Program]:
-        return [self._learn_recorded, *self._online.programs]
+        return [self._learn_recorded, *self.online.programs]
 
     def for_another_run(self, placement: Placement) -> Self:
         other = copy.copy(self)
-        other.placement, other._online = placement, self._online.for_another_run(placement)
+        other.placement, other.online = placement, self.online.for_another_run(placement)
         return other
 
     def close(self) -> None:
-        self._online.close()
+        self.online.close()
 
     def _is_offline(self, state: TrainState) -> bool:
-        return self._n_epochs is None or int(state.epoch) < self._n_epochs
+        return self.n_epochs is None or int(state.epoch) < self.n_epochs
 
     def _rows(self, state: TrainState) -> Trajectory:
-        (n_rows, n_steps, whole_episodes), data = self.shape, self._recording
+        (n_rows, n_steps, whole_episodes), data = self.shape, self.recording
         epoch, n_episodes, times = int(state.epoch), len(self._ends), np.arange(n_steps)[None]
         beginnings, rows = self._ends - data.lengths, np.arange(n_rows)[:, None]
         offset = int(np.asarray(state.key)[-1])
@@ -115,7 +120,3 @@ class OfflineDriver(Driver):
             example.actions.dtype
         )
         return rows._replace(actions=points, dist_inputs=dist_inputs, memory=memory)
-
-    def _learn(self, state: TrainState, rows: Trajectory) -> TrainState:
-        new = self._as_if_played(state, self.placement.divide(rows))
-        return self.placement.keep(self.learner.learn(state, new, is_recorded=True))

@@ -12,6 +12,7 @@ from trax_rl_ext.losses.joint import (
     AWRJointLoss,
     PPOJointLoss,
 )
+from trax_rl_ext.losses.learned import DriftLoss, Learned
 from trax_rl_ext.losses.metrics import (
     AdvantageMean,
     AdvantageStd,
@@ -65,6 +66,7 @@ __all__ = [
     "ClipFraction",
     "DPOLoss",
     "DeterministicPolicyLoss",
+    "DriftLoss",
     "Entropy",
     "EntropyLoss",
     "ExpectileLoss",
@@ -75,6 +77,7 @@ __all__ = [
     "KLDivergence",
     "KLPenalty",
     "L2Error",
+    "Learned",
     "LogError",
     "MPOFitLoss",
     "MultiplierLoss",

@@ -88,13 +88,13 @@ class RunFolder:
 
     def keep_config(self, text: str, n_interactions: int) -> None:
         """Keeps the settings that held so far, before others replace them."""
-        self._write(f"config.until_{n_interactions}.gin", text)
+        self.write(f"config.until_{n_interactions}.gin", text)
 
     def start_logs(self, summary: dict[str, Any], config: str, reports: list[Report]) -> None:
         """Writes these, and removes any later reports."""
         self.write_summary(summary)
-        self._write("config.gin", config)
-        self._write("metrics.jsonl", "".join(map(to_line, reports)))
+        self.write("config.gin", config)
+        self.write("metrics.jsonl", "".join(map(to_line, reports)))
         with self._writing(""):
             self._events = events.EventWriter(self.path, summary["n_interactions"], config)
 
@@ -115,7 +115,7 @@ class RunFolder:
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         """Replaces `summary.json`, and brings a remote folder up to date."""
-        self._write("summary.json", json.dumps(summary, indent=2) + "\n")
+        self.write("summary.json", json.dumps(summary, indent=2) + "\n")
         if self._mirror is not None:
             self._mirror.push()
 
@@ -123,19 +123,19 @@ class RunFolder:
         """Replaces `eval_episodes.npz`."""
         archive = io.BytesIO()
         np.savez_compressed(archive, **arrays)
-        self._write("eval_episodes.npz", archive.getvalue())
+        self.write("eval_episodes.npz", archive.getvalue())
 
-    def _records(self) -> list[str]:
-        """Returns the names in the folder that a run writes to."""
-        present = os.listdir(self.path) if self.path.is_dir() else []
-        return [name for name in _OWN_FILES if name in present]
-
-    def _write(self, name: str, contents: str | bytes) -> None:
+    def write(self, name: str, contents: str | bytes) -> None:
         """Replaces a file in one step, so that a crash leaves the old one or the new."""
         with self._writing(name) as path:
             draft = self.path / f".{name}.draft"
             draft.write_bytes(contents.encode() if isinstance(contents, str) else contents)
             draft.replace(path)
+
+    def _records(self) -> list[str]:
+        """Returns the names in the folder that a run writes to."""
+        present = os.listdir(self.path) if self.path.is_dir() else []
+        return [name for name in _OWN_FILES if name in present]
 
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[Path]:

@@ -8,7 +8,7 @@ import json
 import logging
 import math
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,8 @@ from trax_rl_ext.core import TrainState
 from trax_rl_ext.core.non_finite import NonFinite
 from trax_rl_ext.errors import RunFolderError
 from trax_rl_ext.records import events, format_1, provenance
-from trax_rl_ext.records.arrays import fill, named_arrays, sha256
+from trax_rl_ext.records.arrays import Arrays, fill, named_arrays, sha256
 from trax_rl_ext.records.changes import InForce
-from trax_rl_ext.records.checkpoints import Checkpoint
 from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.flat_settings import FlatSettings, flat_settings
 from trax_rl_ext.records.folder import RunFolder
@@ -96,7 +95,7 @@ class Checkpointer:
             for name, like in named_arrays(signature).items():
                 if name.startswith("buffer:") and name.endswith(f":extras:{field}"):
                     checkpoint.items["state"].setdefault(name, np.zeros(like.shape, like.dtype))
-        state = _restored_state(checkpoint, signature)
+        state = restored_state(signature, checkpoint.items["state"], facts["totals"])
         self._saved_epoch, self._event_sizes, self._best_return = number, facts["event_sizes"], None
         self._note_weights(state)
         reports = read_reports(self.folder.path, facts["n_interactions"])
@@ -157,7 +156,7 @@ class Checkpointer:
                 "policy": subject.policy_description,
             }
             policy = subject.policy_arrays(state)
-            checkpoints.save(progress.n_epochs, facts, state=_lasting(state), policy=policy)
+            checkpoints.save(progress.n_epochs, facts, state=lasting(state), policy=policy)
             self._saved_epoch, self._checkpoints_seen = progress.n_epochs, checkpoints.numbers()
             self._note_weights(state)
         self.folder.write_summary(self._summary(progress, status))
@@ -239,18 +238,20 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _restored_state(checkpoint: Checkpoint, signature: TrainState) -> TrainState:
-    stored_totals = checkpoint.facts["totals"]
+def restored_state(
+    signature: TrainState, arrays: Arrays, stored_totals: Mapping[str, list[float]]
+) -> TrainState:
+    """Returns the state whose `lasting` part has these arrays, with these sums for a report."""
     totals = {  # Earlier checkpoints have only the first two numbers.
         tag: np.array([*stored_totals.get(tag, ()), 0, 0, 0, 0][:4], total.dtype)
         for tag, total in signature.totals.items()
     }
     found = signature.non_finite.found
     nothing = NonFinite(np.zeros(found.shape, found.dtype), signature.non_finite.checked_values)  # type: ignore[arg-type]
-    state = fill(_lasting(signature), checkpoint.items["state"], _ADVICE)
+    state = fill(lasting(signature), arrays, _ADVICE)
     return state._replace(totals=totals, non_finite=nothing)
 
 
-def _lasting(state: TrainState) -> Any:
+def lasting(state: TrainState) -> Any:
     """Leaves out what follows from the settings, so that a resumed run may have other ones."""
     return state._replace(totals={}, non_finite=(), hyperparams={})  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ from trax_rl_ext.core.meta.driver import MetaDriver
 from trax_rl_ext.core.offline import OfflineDriver
 from trax_rl_ext.envs.datasets import Recording
 from trax_rl_ext.errors import UsageError
+from trax_rl_ext.runtime import stages
 
 
 def make_driver(
@@ -30,8 +31,16 @@ def make_driver(
     return OfflineDriver(online, recording, algorithm.n_offline_epochs)
 
 
+def for_one_device(algorithm: core.Algorithm, build: core.Builder) -> core.Driver:
+    """Returns the driver of a member of a population, or of a run whose settings have stages."""
+    one_device = core.Placement(core.Placement.local_devices()[:1])
+    return stages.following(make_driver(algorithm, build, one_device))
+
+
 def for_one_run(algorithm: core.Algorithm, build: core.Builder) -> core.Driver:
     """Returns the driver of a run that trains alone. Other rates then need no other programs."""
+    if stages.staged_keys():
+        return for_one_device(algorithm, build)
     driver = make_driver(algorithm, build, placement := core.Placement.current())
     if type(driver) in (core.CompiledDriver, core.HostDriver) and len(placement.devices) == 1:
         driver.rates = {k: v for update in algorithm.updates for k, v in update.rates.items()}

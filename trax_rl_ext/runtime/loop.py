@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -30,21 +30,24 @@ def train(
     plans: Sequence[Plan],
     show_progress: bool,
     trackers: Sequence[Tracker] = (),
+    on_finish: Callable[[list[int]], None] = lambda indices: None,
 ) -> list[TrainingError | None]:
     """Trains each run up to its plan's totals, and returns why it diverged, if it did.
 
     A signal, or a failure of any other kind, has all runs save and stop, and is then raised.
+    `on_finish` gets the runs that have just met their plans, while their states are still there.
     """
     tracking = Tracking(population, runs, plans, trackers)
     # In this order, the folders are whole and unlocked before any tracker is waited for.
     with deferred_signals() as signals, tracking, Recorder(population, runs, plans) as recorder:
         loop = _Loop(population, runs, plans, recorder, tracking)
+        on_finish([index for index in range(len(runs)) if index not in loop.active])
         is_shown = show_progress and bool(loop.active) and population.placement.host == 0
         with contextlib.closing(ProgressBar([x.progress for x in runs], plans, is_shown)) as bar:
             while loop.active:
                 due, evaluated = loop.advance()
                 loop.report(due, evaluated)
-                loop.save(must_stop=bool(signals))
+                on_finish(loop.save(must_stop=bool(signals)))
                 bar.show(failed=loop.errors.keys(), is_last=not loop.active)
         loop.finish()
     return [loop.errors.get(index) for index in range(len(runs))]  # type: ignore[misc]
@@ -130,8 +133,8 @@ class _Loop:
         self._told_to_end.update(ending)
         self._evaluate([i for i in ending if i not in scores and self._runs[i].checkpointer])
 
-    def save(self, must_stop: bool) -> None:
-        """Ends the runs that are finished or must stop, and saves the others if it is time."""
+    def save(self, must_stop: bool) -> list[int]:
+        """Ends runs that are finished or must stop, saves others if due, and returns the first."""
         self._take_write_errors()
         waited = time.monotonic() - self._last_save
         is_due = any(self._plans[index].is_time_to_save(waited) for index in self.active)
@@ -145,13 +148,15 @@ class _Loop:
                 {index: str(statuses[index]) for index in self._still_active(saved)}
             )
             # Now, since a stack goes on computing with the runs that have ended.
-            self._tracking.end({i: "finished" for i in self.active if statuses[i] == "finished"})
+            finished = [index for index in self.active if statuses[index] == "finished"]
+            self._tracking.end(dict.fromkeys(finished, "finished"))
         if is_due:
             self._last_save = time.monotonic()
         self.active = {i: run for i, run in self.active.items() if statuses[i] in (None, "running")}
         for index, run in list(self.active.items()):
             with self._attempt(index, keeps_epochs=True):
                 self._pacer.check_counters(run.progress)
+        return finished
 
     def finish(self) -> None:
         """Waits for the folders, and raises any failure that is not a run's divergence."""

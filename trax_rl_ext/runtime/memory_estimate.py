@@ -73,7 +73,9 @@ def of_batches(trainer: Any, sizes: Sizes, length: int, n_in_all: int) -> list[N
             n_steps = n_rows * length or n_in_all
             batches.append(Need(name, n_steps, sizes.observation))
             passes.append(Need(name, min(n_steps, MOST_STEPS_UNCHECKED), sizes.activations))
-            plans.append(Need(steps, n_rows * (getattr(trainer, steps, None) or 0), 4))
+            plans.append(
+                Need(f"{steps} or {name}", n_rows * (getattr(trainer, steps, None) or 0), 4)
+            )
     return [max(needs, key=lambda need: need.n_held) for needs in (batches, passes, plans) if needs]
 
 

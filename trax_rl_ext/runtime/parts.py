@@ -24,11 +24,14 @@ _USABLE_SHARE = 0.8
 _logger = logging.getLogger(__name__)
 
 
+Make = Callable[[Sequence[Start]], Population]
+
+
 class Parts(NamedTuple):
     """How some runs are divided. All parts have the same programs."""
 
     size: int
-    make: Callable[[Sequence[Start]], Population]
+    make: Make
 
 
 def stacks_runs(driver: Driver, n_runs: int) -> bool:
@@ -66,7 +69,7 @@ def divide(driver: Driver, evaluation: Evaluation | None, n_runs: int, bytes_eac
 
 def _separately(
     driver: Driver, evaluation: Evaluation | None, devices: Sequence[jax.Device]
-) -> Callable[[Sequence[Start]], Population]:
+) -> Make:
     programs, places = SeparatePrograms(driver, evaluation), [Placement((x,)) for x in devices]
 
     def make(starts: Sequence[Start]) -> Population:

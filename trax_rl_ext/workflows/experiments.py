@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from trax_rl_ext import core
@@ -16,13 +16,18 @@ from trax_rl_ext.errors import TrainingError
 from trax_rl_ext.records import layouts
 from trax_rl_ext.runtime import loop, parts
 from trax_rl_ext.runtime.members import Seat
-from trax_rl_ext.runtime.population import Population, Start
 from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
 from trax_rl_ext.trackers.protocols import Tracker
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import sweeps
 from trax_rl_ext.workflows.groups import Group, Member, grouped
-from trax_rl_ext.workflows.points import below, forget_traces, points, refuse_idle_sweeps
+from trax_rl_ext.workflows.points import (
+    below,
+    forget_traces,
+    points,
+    refuse_idle_sweeps,
+    saying_each_thing_once,
+)
 from trax_rl_ext.workflows.train import configuration_errors, train_rl
 
 _MOST_NAMED = 20
@@ -78,7 +83,7 @@ def train_seeds(
         return [summary]
 
     ends: list[_End] = []
-    with loading.variations() as vary, _saying_each_thing_once():
+    with loading.variations() as vary, saying_each_thing_once():
         refuse_idle_sweeps(made := list(points(choices, folders, seeds, vary, bool(trackers))))
         groups = grouped(made)
         placement = core.Placement.current()
@@ -108,10 +113,7 @@ def _train(
     group: Group, share: Sequence[_Run], allow_changes: bool, trackers: Sequence[Tracker]
 ) -> Iterator[_End]:
     """Trains this host's share of a group's runs, in as many parts as its memory needs."""
-    first = group.members[0].point
-    first.configure()
-    bytes_each = sum(need.n_held * need.bytes_each for need in first.trainer._memory_needs)
-    size, make_population = parts.divide(group.driver, group.evaluation, len(share), bytes_each)
+    size, make_population = group.divide(len(share))
     for start in range(0, len(share), size):
         part = share[start : start + size]
         yield from _train_part(part, group.driver, make_population, allow_changes, trackers)
@@ -122,7 +124,7 @@ def _train(
 def _train_part(
     part: Sequence[_Run],
     driver: core.Driver,
-    make_population: Callable[[Sequence[Start]], Population],
+    make_population: parts.Make,
     allow_changes: bool,
     trackers: Sequence[Tracker],
 ) -> list[_End]:
@@ -146,24 +148,6 @@ def _train_part(
         _End(choice, _summary(trainer, choice.values), f"{run.name}: {error}" if error else None)
         for choice, trainer, run, error in zip(choices, trainers, runs, errors, strict=True)
     ]
-
-
-@contextlib.contextmanager
-def _saying_each_thing_once() -> Iterator[None]:
-    """What the trainer of one run has to say, that of every other would repeat."""
-    said: set[str] = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        n_before = len(said)
-        said.add(record.getMessage())
-        return len(said) > n_before
-
-    names = (name for name in logging.root.manager.loggerDict if name.startswith("trax_rl_ext."))
-    with contextlib.ExitStack() as stack:
-        for logger in map(logging.getLogger, list(names)):
-            logger.addFilter(is_new)
-            stack.callback(logger.removeFilter, is_new)
-        yield
 
 
 def _summary(trainer: Trainer, values: dict[str, str]) -> dict[str, Any]:

@@ -16,12 +16,14 @@ import jax
 from trax_rl_ext import core
 from trax_rl_ext.config import gin_tables, validation
 from trax_rl_ext.config.gin_tables import is_shipped
-from trax_rl_ext.core import Evaluation
+from trax_rl_ext.core import Evaluation, swept
+from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.runtime import parts
+from trax_rl_ext.runtime import parts, stages
 from trax_rl_ext.runtime.population import weights_only
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows.points import Point, forget_traces, in_gin, make_member
+from trax_rl_ext.workflows.train import train_rl
 
 _SEED = "seed"
 _MOST_EXACT = 2**24
@@ -44,6 +46,13 @@ class Group(NamedTuple):
     driver: core.Driver
     evaluation: Evaluation | None
 
+    def divide(self, n_runs: int) -> parts.Parts:
+        """Returns how many of so many runs train at once, and how their population is made."""
+        first = self.members[0].point
+        first.configure()
+        bytes_each = sum(need.n_held * need.bytes_each for need in first.trainer._memory_needs)
+        return parts.divide(self.driver, self.evaluation, n_runs, bytes_each)
+
 
 def grouped(points: Sequence[Point]) -> list[Group]:
     """Returns the fewest groups. Each is traced, which checks its layers."""
@@ -54,18 +63,42 @@ def grouped(points: Sequence[Point]) -> list[Group]:
         # This package's settings refuse a traced number where they need a whole one.
         if is_shipped(key) or any(isinstance(leaf, float) for leaf in jax.tree.leaves(value))
     }
+    return [x for members in _alike(points, fractional).values() for x in _share(members, set())]
+
+
+def regrouped(points: Sequence[Point], keys: set[str], earlier: Sequence[Group]) -> list[Group]:
+    """Returns groups that have the programs of earlier ones wherever those serve.
+
+    New programs take these keys, and any seed, as arrays if they can, and so serve later values.
+    """
+    groups, waiting = [], _alike(points, keys)
+    for group in earlier:
+        first, arrays = group.members[0]
+        outline, numbers = _take_apart(first, keys)
+        fixed = {name: x for name, x in numbers.items() if name not in arrays}.items()
+        others = waiting.get(outline, [])
+        if fitting := [x for x in others if fixed <= x.numbers.items()]:
+            groups.append(group._replace(members=_keeping(fitting, list(arrays))))
+            others[:] = [x for x in others if not fixed <= x.numbers.items()]
+    for members in filter(None, waiting.values()):
+        groups += _share(members, set(members[0].numbers))
+    return groups
+
+
+def _alike(points: Iterable[Point], fractional: set[str]) -> dict[Hashable, list[Member]]:
     alike: dict[Hashable, list[Member]] = {}
     for point in points:
         outline, numbers = _take_apart(point, fractional)
         alike.setdefault(outline, []).append(Member(point, numbers))
-    return [group for members in alike.values() for group in _share(members)]
+    return alike
 
 
 def _take_apart(point: Point, fractional: set[str]) -> tuple[Hashable, dict[str, float]]:
     """Returns all that is not such a number, and the numbers."""
+    seed = point.runs[0][0]
     # A float too, since traced integers would wrap around where Python's do not.
-    numbers = {_SEED: float(seed := point.runs[0][0])}
-    outline: list[Any] = [seed if seed > _MOST_EXACT else None]
+    numbers = {_SEED: float(seed)} if point.sees_seed else {}
+    outline: list[Any] = [seed if point.sees_seed and seed > _MOST_EXACT else None]
     for key, value in point.bound.items():
         leaves, layout = jax.tree.flatten(value)
         outline.append(layout)
@@ -76,12 +109,15 @@ def _take_apart(point: Point, fractional: set[str]) -> tuple[Hashable, dict[str,
     return tuple(outline), numbers
 
 
-def _share(members: list[Member]) -> list[Group]:
+def _share(members: list[Member], wanted: set[str]) -> list[Group]:
+    """`wanted` numbers become arrays even where all have the same, and even on the host."""
     first = members[0]
     first.point.configure()
     forget_traces(list(first.point.bound))
     names = [
-        name for name, x in first.numbers.items() if any(m.numbers[name] != x for m in members)
+        name
+        for name, number in first.numbers.items()
+        if name in wanted or any(x.numbers[name] != number for x in members)
     ]
     if not names:
         trainer = first.point.trainer
@@ -90,24 +126,36 @@ def _share(members: list[Member]) -> list[Group]:
         return [
             Group(_keeping(members, []), trainer._driver, trainer.compiled_evaluation(is_stacked))
         ]
-    if first.point.trainer._driver.epoch is None:  # Its time goes into the host's work.
-        return _split(members, names[0])
+    # Its time goes into the host's work, so only a search has enough points to gain.
+    if first.point.trainer._driver.epoch is None and (unfit := _unfit(first.point, names, wanted)):
+        return _split(members, unfit[0], wanted)
     first.point.trainer._check_parts()
     if isinstance(outcome := _attempt(members, names), Group):
         return [outcome]
     alone = ((name, _attempt(members, [name])) for name in names[:-1])
     culprit, reason = next((x for x in alone if not isinstance(x[1], Group)), (names[-1], outcome))
-    groups = _split(members, culprit)
+    groups = _split(members, culprit, wanted)
     _logger.info("Each value of %s is compiled apart, since it is not only computed with.", culprit)
     _logger.debug("As an array, it gave: %s", reason)
     return groups
 
 
-def _split(members: list[Member], name: str) -> list[Group]:
+def _unfit(point: Point, names: Sequence[str], wanted: set[str]) -> list[str]:
+    """Returns the numbers that are to stay plain where the environments are on the host."""
+    if not wanted:
+        return list(names)
+    make_task: Any = gin.get_bindings(train_rl).get("task") or RLTask
+    with gin_tables.unrecorded():
+        make_member(point.runs[0][0], point.runs)
+        read = stages.unfit_for_host(point.bound, make_task)
+    return [name for name in names if name.partition("#")[0] in read]
+
+
+def _split(members: list[Member], name: str, wanted: set[str]) -> list[Group]:
     by_value: dict[float, list[Member]] = {}
     for member in members:
         by_value.setdefault(member.numbers[name], []).append(member)
-    return [group for share in by_value.values() for group in _share(share)]
+    return [group for share in by_value.values() for group in _share(share, wanted - {name})]
 
 
 def _attempt(members: list[Member], names: Sequence[str]) -> Group | Exception:
@@ -119,12 +167,13 @@ def _attempt(members: list[Member], names: Sequence[str]) -> Group | Exception:
         with _made_with(point, numbers) as trainer:
             return function(trainer)
 
-    driver = core.SweptDriver(
-        point.trainer._driver, lambda numbers, f: use(numbers, lambda x: f(x._driver)), example
-    )
+    def use_driver(numbers: Mapping[str, Any], function: Callable[[core.Driver], Any]) -> Any:
+        return use(numbers, lambda trainer: function(trainer._driver))
+
     evaluation = point.trainer.compiled_evaluation(is_batched=True)
     try:
-        programs = [driver.traced_init, driver.epoch.trace(driver.signature)]
+        driver = swept.swept(point.trainer._driver, use_driver, example)
+        programs = [driver.traced_init, swept.traced_learning(driver)]
         if evaluation is not None:
 
             @jax.jit

@@ -23,14 +23,21 @@ _OF_A_RECORD = {"RLTask.use_action_mask", "RLTask.info_keys", "RLTask.n_workers"
 _logger = logging.getLogger(__name__)
 
 
-def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> None:
-    """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
+def without_effect(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> list[str]:
+    """Returns those unused keys that will stay unused, and any that the trainer took in vain."""
     keys = [x for x in idle if validation.is_read_at_once(x) or _is_trainers(x)]
     if not foreign_format():
         keys += unused_code.never_read([x for x in idle if x not in keys], trainer, callback)
         in_vain = {k: v for k, v in gin_tables.bound().items() if reason_in_vain(k, trainer)}
         # Every run's config.gin states the defaults.
         keys += [k for k, v in in_vain.items() if not (k in keys or gin_tables.is_default(k, v))]
+    return keys
+
+
+def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> None:
+    """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
+    # A file for `trax-rl discover` also serves to train.
+    keys = [x for x in without_effect(idle, trainer, callback) if not x.startswith("discover.")]
     if not keys:
         return
     if foreign_format():

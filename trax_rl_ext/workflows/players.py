@@ -20,7 +20,7 @@ from trax_rl_ext.errors import RunFolderError, UsageError
 from trax_rl_ext.policy import TrainedPolicy
 from trax_rl_ext.records import own_parts
 from trax_rl_ext.records.folder import RunFolder
-from trax_rl_ext.runtime import starting
+from trax_rl_ext.runtime import stages, starting
 from trax_rl_ext.stored_policy import StoredPolicy
 from trax_rl_ext.trainers import Trainer
 from trax_rl_ext.workflows import idle_bindings
@@ -71,7 +71,7 @@ def load_player(
                 seed = folder.checkpoints.load().facts["identity"]["seed"]
                 source = {"seed": seed, "output_dir": output_dir, "allow_changes": True}
             make = check("train_rl.trainer", gin_tables.resolved("train_rl.trainer"), Factory)
-            player = make(_configured_task(), **source)
+            player = stages.make_trainer(make, _configured_task, **source)
             task = player.evaluation_task
     added = [x.key for x in validation.remembered() if x.origin != (STORED,)]
     idle_bindings.refuse_dropped_by_evaluation(validation.check_scopes(added))

@@ -1,5 +1,6 @@
 """Makes and checks the trainer of each point of a sweep, so that none sees another's values."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -40,6 +41,10 @@ class Point(NamedTuple):
     """Those of their keys that making the trainer has not used, though the user's code may."""
     in_vain: dict[str, str | None]
     """For each of their keys, why the trainer has no use for the value, if it has none."""
+    suppliers: dict[str, set[str]]
+    """For each swept key, the bindings from which its parameter has had a value."""
+    sees_seed: bool
+    """Whether the trainer is the user's own, whose code may look at the seed."""
     configure: Callable[[], Any]
     """Puts its settings in force."""
 
@@ -54,7 +59,6 @@ def points(
     """Yields one for each choice, or for each of its seeds if the trainer is the user's own."""
     keys = list(choices[0].values)
     of_program = [key for key in keys if key.removeprefix("train_rl.") not in _PLAN]
-    winners: dict[str, set[str]] = {key: set() for key in keys}
     for choice, folder in zip(choices, folders, strict=True):
         configure = functools.partial(vary, choice.bindings)
         configure()
@@ -62,27 +66,28 @@ def points(
         arguments = gin.get_bindings(train_rl)
         plan = Plan(**{name: arguments[name] for name in _PLAN if name in arguments})
         bound = {key: gin.query_parameter(in_gin(key)) for key in of_program}
-        for share in [runs] if _is_ours(arguments.get("trainer")) else [[run] for run in runs]:
+        sees_seed = not _is_ours(arguments.get("trainer"))
+        for share in [[run] for run in runs] if sees_seed else [runs]:
             forget_traces(keys)
             trainer = make_member(share[0][0], share)
             if folder is not None or is_tracked:
                 trainer._subject  # noqa: B018  # What gin has supplied is known only now.
             supplied = {key: validation.bindings_that_supplied(key) for key in keys}
-            winners = {key: winners[key] | supplied[key] for key in keys}
             in_vain = {key: idle_bindings.reason_in_vain(key, trainer) for key in of_program}
             unused = (key for key in of_program if key not in supplied[key])
             read_later = frozenset(key for key in unused if not validation.is_read_at_once(key))
-            yield Point(trainer, plan, share, choice, bound, read_later, in_vain, configure)
-    _check_reach(winners)
+            uses = read_later, in_vain, supplied
+            yield Point(trainer, plan, share, choice, bound, *uses, sees_seed, configure)
 
 
 def refuse_idle_sweeps(made: Sequence[Point]) -> None:
-    """Raises `UsageError` for a swept setting that every trainer takes, but none has a use for."""
+    """Raises `UsageError` for a swept setting that no trainer takes, or has a use for."""
+    _check_reach({k: set().union(*(x.suppliers[k] for x in made)) for k in made[0].suppliers})
     for key in made[0].bound:
         # No trainer objects to a default.
         chosen = [x for x in made if not gin_tables.is_default(key, x.bound[key])]
         if chosen and all(reasons := [x.in_vain[key] for x in chosen]):
-            raise UsageError(f"{key} would have no effect {reasons[0]}. Sweep a setting in use.")
+            raise UsageError(f"{key} would have no effect {reasons[0]}. Vary a setting in use.")
 
 
 def make_member(seed: Any, runs: Sequence[tuple[int, str | None]]) -> Trainer:
@@ -96,6 +101,24 @@ def make_member(seed: Any, runs: Sequence[tuple[int, str | None]]) -> Trainer:
             "never call. Train them one by one, without --n_seeds and --sweep."
         )
     return trainer
+
+
+@contextlib.contextmanager
+def saying_each_thing_once() -> Iterator[None]:
+    """What the trainer of one run has to say, that of every other would repeat."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        n_before = len(said)
+        said.add(record.getMessage())
+        return len(said) > n_before
+
+    names = (name for name in logging.root.manager.loggerDict if name.startswith("trax_rl_ext."))
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, list(names)):
+            logger.addFilter(is_new)
+            stack.callback(logger.removeFilter, is_new)
+        yield
 
 
 def forget_traces(swept: Sequence[str]) -> None:
@@ -115,7 +138,6 @@ def below(folder: str | None, name: str) -> str | None:
 
 
 def _is_ours(make: Any) -> bool:
-    """Whether one trainer can stand for all seeds. The user's code may look at the seed."""
     return inspect.isclass(make) and make.__module__.startswith("trax_rl_ext.")
 
 
@@ -125,8 +147,8 @@ def _check_reach(winners: dict[str, set[str]]) -> None:
         if key not in found and validation.is_read_at_once(key):
             cause = f", since {others} is bound too" if others else ""
             raise UsageError(
-                f"No run uses {key}{cause}, so all points of that sweep would be the same. Sweep "
-                "a setting that is in use."
+                f"No run uses {key}{cause}, so all of its values would give the same run. Vary a "
+                "setting that is in use."
             )
         if others and "/" not in key:
             _logger.warning("The sweep of %s leaves %s as it is bound.", key, others)

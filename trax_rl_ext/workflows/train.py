@@ -13,6 +13,7 @@ from trax_rl_ext.checks import Factory, check
 from trax_rl_ext.config import validation
 from trax_rl_ext.envs import RLTask
 from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.runtime import stages
 from trax_rl_ext.runtime.plan import Callback, Plan
 from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
 from trax_rl_ext.trainers import Trainer
@@ -40,8 +41,7 @@ def train_rl(
     """Trains `trainer` on the configured `RLTask`, or resumes what is in `output_dir`.
 
     `task` is a function to call instead of `RLTask`. With `dry_run` it only makes the trainer.
-    The other arguments are the trainer's, and
-    those of `run_until`.
+    The other arguments are the trainer's, and those of `run_until`.
     """
     if trainer is None:
         raise UsageError(
@@ -54,11 +54,10 @@ def train_rl(
     make = check("train_rl.trainer", trainer, Factory)
     validation.check_macros()
     try:
-        made_task = (task or RLTask)()  # type: ignore[call-arg]  # Gin supplies the environment.
         # A subclass with an __init__ of its own need not know these arguments.
         options = {"allow_changes": allow_changes, "init_from": init_from}
         given = {name: value for name, value in options.items() if value}
-        made = make(made_task, output_dir=output_dir, seed=seed, **given)
+        made = stages.make_trainer(make, task or RLTask, output_dir=output_dir, seed=seed, **given)
     except (TypeError, RunFolderError):
         validation.check_scopes()  # A misspelt one would explain a missing or changed value.
         raise

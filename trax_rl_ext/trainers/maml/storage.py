@@ -7,7 +7,6 @@ from trax_rl_ext import core, models
 from trax_rl_ext import layers as tl
 from trax_rl_ext.core import ExtraTerms, meta
 from trax_rl_ext.distributions import Distribution
-from trax_rl_ext.envs.infos import InfoLayout
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.meta_policy import MetaPolicy
 from trax_rl_ext.policy import TrainedPolicy
@@ -22,7 +21,7 @@ _ENTRY = "adaptation"
 def describe(
     settings: AdaptationSettings,
     gamma: float,
-    infos: InfoLayout,
+    infos: meta.InfoLayout,
     protocol: meta.HeldOutProtocol,
     value_model: tl.Layer | None,
     extra_losses: ExtraTerms | None,
@@ -79,7 +78,7 @@ def rebuild(
     inner_loop = InnerLoop(settings, description["gamma"], actor, observation_space, choices, terms)
     protocol = meta.HeldOutProtocol(actor, inner_loop.in_use(), *description["sizes"])
     keys, shapes, prior_keys = description.get("infos", ((), (), ()))
-    infos = InfoLayout(tuple(keys), tuple(map(tuple, shapes)), tuple(prior_keys))
+    infos = meta.InfoLayout(tuple(keys), tuple(map(tuple, shapes)), tuple(prior_keys))
     blank = protocol.blank_variables(observation_space, infos)
     starts = stored.filled([blank] * description["n_initializations"])
     return MetaPolicy(protocol, starts, observation_space, action_space)

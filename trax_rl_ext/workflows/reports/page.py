@@ -21,6 +21,7 @@ from trax_rl_ext.workflows.reports import rankings, statistics
 from trax_rl_ext.workflows.reports.curves import MOST_POINTS, summarize_curves
 from trax_rl_ext.workflows.reports.frames import import_for_report, tag_columns, to_frame
 from trax_rl_ext.workflows.reports.runs import AVG_RETURN, Run
+from trax_rl_ext.workflows.reports.searches import Search
 from trax_rl_ext.workflows.reports.variants import Variant, differing_keys, group_runs
 
 if TYPE_CHECKING:
@@ -44,15 +45,18 @@ class Mark(NamedTuple):
     color: str
 
 
-def render_page(runs: Sequence[Run]) -> str:
+def render_page(runs: Sequence[Run], searches: Sequence[Search] = ()) -> str:
     """Returns the page. The same runs give the same text."""
     jinja = import_for_report("jinja2")
     plotly = import_for_report("plotly.offline").get_plotlyjs()
     variants = group_runs(runs)
-    frame, tags = to_frame(variants), list(tag_columns(variants).values())
     marks = {variant.label: _mark(variant.label, i) for i, variant in enumerate(variants)}
-    charts = _charts(frame, tags, marks)
-    data = {"variants": [mark._asdict() for mark in marks.values()], "charts": charts}
+    charts, of_runs = _of_runs(runs, variants, marks) if runs else ([], {})
+    data = {
+        "variants": [mark._asdict() for mark in marks.values()],
+        "charts": charts,
+        "searches": [[chart._asdict() for chart in search.charts] for search in searches],
+    }
     script = _asset("page.js")
 
     templates = jinja.Environment(
@@ -67,23 +71,34 @@ def render_page(runs: Sequence[Run]) -> str:
     templates.globals["marks"] = marks
     return templates.get_template("page.html").render(
         runs=runs,
-        variants=variants,
-        variant_of={run: variant.label for variant in variants for run in variant.runs},
-        environments=sorted({run.environment for run in runs}),
-        statuses=sorted(collections.Counter(run.status for run in runs).items()),
-        common_folder=_common_folder(runs),
-        settings=_settings(variants),
-        rankings=[x for m in ("evaluation", "training") if (x := rankings.rank(frame, m))],
-        tags=tags,
-        main_tag=AVG_RETURN,
-        n_resamples=statistics.N_RESAMPLES,
-        enough_runs=rankings.ENOUGH_RUNS,
+        searches=searches,
+        **of_runs,
         style=_asset("page.css"),
         script=script,
         script_hashes=[_hash(script), _hash(plotly)],
         packed_plotly=_packed(plotly),
         packed_data=_packed(json.dumps(data, allow_nan=False, separators=(",", ":"))),
     )
+
+
+def _of_runs(
+    runs: Sequence[Run], variants: Sequence[Variant], marks: Mapping[str, Mark]
+) -> tuple[list[list[Any]], dict[str, Any]]:
+    """Returns the charts of the runs, and what the template needs for their sections."""
+    frame, tags = to_frame(variants), list(tag_columns(variants).values())
+    return _charts(frame, tags, marks), {
+        "variants": variants,
+        "variant_of": {run: variant.label for variant in variants for run in variant.runs},
+        "environments": sorted({run.environment for run in runs}),
+        "statuses": sorted(collections.Counter(run.status for run in runs).items()),
+        "common_folder": _common_folder(runs),
+        "settings": _settings(variants),
+        "rankings": [x for m in ("evaluation", "training") if (x := rankings.rank(frame, m))],
+        "tags": tags,
+        "main_tag": AVG_RETURN,
+        "n_resamples": statistics.N_RESAMPLES,
+        "enough_runs": rankings.ENOUGH_RUNS,
+    }
 
 
 def _mark(label: str, index: int) -> Mark:

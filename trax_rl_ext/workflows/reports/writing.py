@@ -7,10 +7,12 @@ from pathlib import Path
 
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.records.mirror import is_remote
+from trax_rl_ext.workflows.reports import finding
 from trax_rl_ext.workflows.reports.finding import CHECKPOINT_FOLDERS, Folders, is_run
 from trax_rl_ext.workflows.reports.frames import load_runs
 from trax_rl_ext.workflows.reports.page import render_page
 from trax_rl_ext.workflows.reports.runs import read_runs
+from trax_rl_ext.workflows.reports.searches import read_search
 from trax_rl_ext.workflows.reports.spreadsheet import to_csv
 
 
@@ -24,8 +26,17 @@ def write_report(folders: Folders, out: str | Path) -> Path:
     """
     path = _checked(out)
     is_page = path.suffix.lower() == ".html"
-    _replace(path, render_page(read_runs(folders)) if is_page else to_csv(load_runs(folders)))
+    _replace(path, _page(folders) if is_page else to_csv(load_runs(folders)))
     return path
+
+
+def _page(folders: Folders) -> str:
+    """A search has runs only at its end, and is shown before that too."""
+    found = {x: finding.find_below(x, finding.is_search) for x in finding.listed(folders)}
+    searches = {search.identity: search for below in found.values() for search in below}
+    with_runs = [x for x, below in found.items() if not below or finding.find_below(x, is_run)]
+    runs = read_runs(with_runs) if with_runs else []
+    return render_page(runs, list(map(read_search, searches.values())))
 
 
 def _checked(out: str | Path) -> Path:

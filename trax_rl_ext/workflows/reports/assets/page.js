@@ -98,10 +98,7 @@ function rangeOf(curves) {
   ];
 }
 
-function draw(element, chart, variants) {
-  const curves = chart.curves.filter((curve) => !view.hidden.has(curve.variant));
-  const bands = view.hasBands ? curves.map((curve) => bandOf(curve, variants[curve.variant])) : [];
-  const lines = curves.flatMap((curve) => linesOf(curve, variants[curve.variant]));
+function plot(element, traces, xaxis, yaxis, showlegend = false) {
   const style = getComputedStyle(document.body);
   const color = (name) => style.getPropertyValue(name);
   const axis = { gridcolor: color("--line"), zeroline: false, automargin: true };
@@ -110,28 +107,47 @@ function draw(element, chart, variants) {
     font: { family: style.fontFamily, size: 12, color: color("--muted") },
     paper_bgcolor: "rgba(0, 0, 0, 0)",
     plot_bgcolor: "rgba(0, 0, 0, 0)",
-    showlegend: false,
+    showlegend,
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
     hovermode: "closest",
     hoverlabel: { bgcolor: color("--page"), font: { color: color("--text") }, align: "left" },
     // On a touch screen, dragging must scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-    xaxis: { ...axis, title: { text: "Interactions", standoff: 8 }, rangemode: "tozero" },
-    yaxis: { ...axis, range: rangeOf(curves), exponentformat: "e" },
+    xaxis: { ...axis, ...xaxis },
+    yaxis: { ...axis, exponentformat: "e", ...yaxis },
   };
   const config = { displayModeBar: false, responsive: true, doubleClick: "reset", showTips: false };
-  Plotly.newPlot(element, [...bands, ...lines], layout, config);
+  Plotly.newPlot(element, traces, layout, config);
 }
 
-function fill(container, { charts, variants }) {
+function draw(element, chart, variants) {
+  const curves = chart.curves.filter((curve) => !view.hidden.has(curve.variant));
+  const bands = view.hasBands ? curves.map((curve) => bandOf(curve, variants[curve.variant])) : [];
+  const lines = curves.flatMap((curve) => linesOf(curve, variants[curve.variant]));
+  const xaxis = { title: { text: "Interactions", standoff: 8 }, rangemode: "tozero" };
+  plot(element, [...bands, ...lines], xaxis, { range: rangeOf(curves) });
+}
+
+function place(container, charts, captionOf, drawOne) {
   // All are placed before any is drawn, since each takes the width that it finds.
-  const drawers = charts[container.dataset.tag].map((chart) => {
+  const drawers = charts.map((chart) => {
     const figure = container.appendChild(document.createElement("figure"));
-    figure.appendChild(document.createElement("figcaption")).textContent = chart.environment;
+    figure.appendChild(document.createElement("figcaption")).textContent = captionOf(chart);
     const element = figure.appendChild(document.createElement("div"));
-    return () => draw(element, chart, variants);
+    return () => drawOne(element, chart);
   });
   redrawers.push(...drawers);
   drawers.forEach((drawer) => drawer());
+}
+
+function fill(container, { charts, variants }) {
+  const drawOne = (element, chart) => draw(element, chart, variants);
+  place(container, charts[container.dataset.tag], (chart) => chart.environment, drawOne);
+}
+
+function fillSearch(container, { searches }) {
+  const drawOne = (element, { traces, xaxis, yaxis }) => plot(element, traces, xaxis, yaxis, true);
+  place(container, searches[container.dataset.search], (chart) => chart.caption, drawOne);
 }
 
 function redraw() {
@@ -157,6 +173,7 @@ async function start() {
   library.textContent = await unpack("packed-plotly");
   document.head.appendChild(library);
 
+  for (const container of all("[data-search]")) fillSearch(container, data);
   for (const container of all("#curves .charts")) fill(container, data);
   for (const metric of all(".metric")) {
     const container = metric.querySelector(".charts");

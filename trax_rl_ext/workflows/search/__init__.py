@@ -1,0 +1,1 @@
+"""Searches on a population: for settings, and for the weights of a loss."""
