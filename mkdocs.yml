@@ -49,6 +49,8 @@ nav:
       - own_networks.md
       - losses.md
       - new_algorithm.md
+      - tuning.md
+      - discovery.md
   - Algorithms:
       - trainers.md
       - on_policy.md

@@ -40,9 +40,9 @@ def make_env(task: str) -> gymnasium.Env:
 def train_ours(algorithm: str, task: str, seed: int) -> Act:
     """Returns the greedy policy of this package's trainer."""
     rl = importlib.import_module("trax_rl_ext")
-    trainer = getattr(rl.trainers, f"{algorithm}Trainer")(
-        rl.RLTask(lambda: make_env(task)), seed=seed
-    )
+    # The peer ignores Taxi's mask, which would make that task easier for us alone.
+    same_task = rl.RLTask(lambda: make_env(task), use_action_mask=False)
+    trainer = getattr(rl.trainers, f"{algorithm}Trainer")(same_task, seed=seed)
     trainer.run(n_interactions=N_STEPS[algorithm], show_progress=False)
     return trainer.to_policy().act
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import nbclient
@@ -34,6 +36,14 @@ def test_the_examples_of_a_page_run_in_order(path, tmp_path, monkeypatch):
     namespace = {"__name__": path.stem}
     for block in blocks(path, "python"):
         exec(compile(block, path, "exec"), namespace)
+
+
+@pytest.mark.integration
+@for_each(sorted(ROOT.glob("examples/*.py")))
+def test_an_example_runs_as_a_script(path, tmp_path):
+    output = subprocess.run([sys.executable, path], cwd=tmp_path, capture_output=True, text=True)
+    assert output.returncode == 0, output.stderr
+    assert (tmp_path / output.stdout.split()[-1]).stat().st_size  # Each names what it has written.
 
 
 @for_each(PAGES)

@@ -109,7 +109,7 @@ def test_a_rate_that_a_schedule_replaces_gets_a_notice(caplog):
     make_small(catalog.VPG, optimizer=rl.optimizers.SGD(), lr_schedule=schedule)
     assert caplog.text == ""
     make_small(catalog.VPG, optimizer=rl.optimizers.Adam(0.01), lr_schedule=schedule)
-    assert "lr_schedule replaces the optimiser's learning_rate of 0.01" in caplog.text
+    assert "lr_schedule replaces the optimiser's learning_rate" in caplog.text
 
 
 def test_memory_gets_longer_slices_or_else_a_notice(caplog):

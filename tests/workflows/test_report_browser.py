@@ -8,6 +8,7 @@ from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.workflows.run_folders import AWKWARD_NAMES, write_awkward_runs, write_run, write_seeds
+from trax_rl_ext.records.search_folder import Result, SearchFolder
 from trax_rl_ext.workflows import reports
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
@@ -143,3 +144,33 @@ def test_the_page_fits_a_narrow_window(browser, awkward_page):
     open_everything(browser)
     root = find(browser, "html")[0]
     assert root.get_property("scrollWidth") == root.get_property("clientWidth") <= 360
+
+
+def test_a_search_is_drawn_and_its_names_stay_text(browser, tmp_path):
+    key = "<b>Own</b>.rate"
+    rounds = [[(0, None, 0.1, 1.0), (1, None, 0.5, None)], [(0, 0, 0.1, 2.0), (1, 0, 0.12, 3.0)]]
+    history = [
+        [
+            Result(n, trial, {key: rate}, parent, [score], None, 10 * n + 10)
+            for trial, parent, rate, score in one
+        ]
+        for n, one in enumerate(rounds)
+    ]
+    arguments = {"method": "pbt", "n_rounds": 2, "search": {key: {"is_log": True}}}
+    with SearchFolder(tmp_path).opened("tune", arguments, []) as folder:
+        folder.save_round(history, {})
+        folder.write_trials(history, winner=1)
+        folder.note(comparisons=[("", [1.0, 2.0], [11.0, 12.5])])
+    show(browser, reports.write_report(tmp_path, tmp_path / "report.html"))
+    captions = [f"Return against {key}", "Lineage", f"Schedule of {key}"]
+    assert texts(browser, ".search figcaption") == captions
+    assert key in texts(browser, ".search .xtitle")
+    assert texts(browser, ".search .verdict") == ["better"]
+    assert texts(browser, ".search .value") == ["1.500", "11.75", "10.25"]
+    script = "return arguments[0].data.map((x) => [x.name, x.x, x.y])"
+    dots, lineage, schedule = (
+        browser.execute_script(script, x) for x in find(browser, ".search .js-plotly-plot")
+    )
+    assert dots[-2:] == [["Diverged", [0.5], [1]], ["Winner", [0.12], [3]]]
+    assert lineage[-1][1:] == [[10, 20, None], [1, 3, None]]
+    assert schedule[-1][1:] == [[0, 10, 10, 20, None], [0.1, 0.1, 0.12, 0.12, None]]

@@ -59,10 +59,9 @@ def gradient_step(
         schedule = lr_schedules.constant(made.learning_rate)
     elif hyperparams.surely(made.learning_rate != made.default_learning_rate):
         _logger.warning(
-            "%slr_schedule replaces the optimiser's learning_rate of %g. Change the schedule's "
+            "%slr_schedule replaces the optimiser's learning_rate. Change the schedule's "
             "values instead, or set it to None.",
             prefix,
-            made.learning_rate,
         )
     advice = "For a constant rate, set the optimiser's learning_rate."
     rates = make_schedule(f"{prefix}lr_schedule", schedule, advice)
