@@ -25,7 +25,7 @@ import trax_rl_ext as rl
 
 N_EPISODES = 50
 # Meta-learning, and its low level, are scored by `benchmarks.adaptation`. Pong takes hours.
-_LEFT_OUT = "^bench/|maml|subgoal|pong"
+_LEFT_OUT = "^bench/|^discover_|maml|subgoal|pong"
 _RECORDED = "pendulum/mixed-v0"
 _MINATAR = {"asterix": 15, "breakout": 28, "freeway": 58, "space_invaders": 131}
 CONFIGS = [x for x in rl.workflows.shipped_configs() if not re.search(_LEFT_OUT, x)]

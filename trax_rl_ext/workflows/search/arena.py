@@ -142,6 +142,7 @@ class _Heat:
         with contextlib.closing(make_population(starts)) as self._population:
             for index, trainer in enumerate(trainers):
                 trainer._seat = Seat(self._runs[index], self._population, index)
+            self._population.compile(evaluates=True)
             if all(map(Plan.is_met, plans, (run.progress for run in self._runs))):
                 self._finish(list(range(len(plans))))  # The round is shorter than an epoch.
             else:
