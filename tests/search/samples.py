@@ -56,12 +56,17 @@ def Position(policy_distribution, n_copies=1):
 def Pull():
     """Draws the policy's mean to a place, which is its one weight."""
     cost = tl.Fn("Cost", lambda place, dist_inputs: 100 * (dist_inputs[..., 0] - place) ** 2)
-    return tl.Serial(tl.Select(["dist_inputs"]), tl.Weights(), cost)
+    return [tl.Select(["dist_inputs"]), tl.Weights(), cost]
 
 
 @gin.configurable
 def BreaksAbove(value=0.0):
-    return tl.Fn("Breaks", lambda entropy, log_probs: 0 * log_probs * jnp.sqrt(1.0 - value))
+    return tl.Fn("Breaks", lambda log_probs: 0 * log_probs * jnp.sqrt(1.0 - value))
+
+
+@gin.configurable
+def BreaksPast():
+    return tl.Fn("Breaks", lambda dist_inputs: 0 * jnp.sqrt(2 - dist_inputs[..., 0]))
 
 
 FAR = """

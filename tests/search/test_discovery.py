@@ -117,6 +117,7 @@ def test_a_discovery_over_two_tasks_serves_both_and_resumes_exactly(monkeypatch)
     sweep = ["FarOnHost.target = [-2.0, -3.0]"]
     whole = discover("whole", sweep=sweep)
     assert [x.task for x in whole.comparisons] == [f"FarOnHost.target = {x}" for x in (-2.0, -3.0)]
+    assert "FarOnHost.target = -2.0" in whole.best_config.read_text()
     assert np.load("whole/loss.npz")["arr_0"] < 0
     save = SearchFolder.save_round
 
@@ -133,13 +134,19 @@ def test_a_discovery_over_two_tasks_serves_both_and_resumes_exactly(monkeypatch)
 
 @pytest.mark.integration
 def test_ppo_gets_the_drift_network_by_default_and_its_shape_is_recorded():
+    Path("own.gin").write_text("PPOTrainer.epsilon = 0.1\ndiscover.noise = 1.0")
+    rl.workflows.load_config(["own.gin"])
     populations.configure(rl.trainers.PPOTrainer, n_epochs=2)
-    result = discover("search", n_generations=1, n_members=2, n_fresh_seeds=2)
+    gin.bind_parameter("RLTask.max_steps", 100)  # So that the members' returns differ.
+    result = discover("search", n_generations=1, n_fresh_seeds=2)
+    assert "discover.noise = 1.0" in result.best_config.read_text()
     assert result.bindings["PPOTrainer.surrogate_loss"] == "@Learned"
     assert "%gin.REQUIRED  # Given in Python" in result.best_config.read_text()
+    variants = rl.workflows.reports.load_runs("search")["variant"]
+    assert set(variants) == {"the loss of start", "the loss of best"}
     start = json.loads(Path("search/search.json").read_text())["shapes"]["start"]
     ratios = np.array(start["ratios"])
-    expected = [np.minimum(ratios, 1.2), -np.maximum(ratios, 0.8)]
+    expected = [np.minimum(ratios, 1.1), -np.maximum(ratios, 0.9)]
     np.testing.assert_allclose(start["objectives"], expected, atol=2e-4)
 
 

@@ -129,3 +129,6 @@ def test_the_gain_is_paired_by_seed_and_a_diverged_run_counts_as_the_worst():
     diverged = Comparison("", [1.0, 4.0], [None, 7.0])
     assert diverged.estimates["best"].value == 4
     assert "1 diverged" in str(diverged)
+    broken = Comparison("", [5.0, 5.0], [None, None])
+    assert math.isnan(broken.estimates["best"].value)
+    assert broken.verdict == "less stable"

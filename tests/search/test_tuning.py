@@ -202,7 +202,9 @@ def test_a_range_that_cannot_train_is_refused_before_anything_is_written(search,
 
 def test_only_the_same_search_resumes_and_no_other_folder_is_touched(monkeypatch):
     far()
-    monkeypatch.setattr(Arena, "train", lambda *_, **__: sys.exit())
+    with pytest.raises(TrainingError, match="Narrow the ranges"):  # Which leaves the folder free.
+        tune("search", "Adam.learning_rate = uniform(1e37, 1e38)", 2)
+    monkeypatch.setattr(SearchFolder, "write_trials", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         tune("search", RATES)
     with pytest.raises(RunFolderError, match="n_trials was 27, and is 9"):
@@ -242,3 +244,10 @@ def test_a_winner_leaves_out_what_its_choice_has_made_idle():
 def test_bad_flags_get_a_line(flags, message, capsys):
     assert cli.main([*flags, "--config_file=ppo_cartpole", "--output_dir=search"]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_trial_that_was_cut_stands_in_for_a_survivor_that_diverges_late():
+    far("PolicyGradientTrainer.extra_losses = {'policy/breaks': @BreaksPast}")
+    result = tune("search", "Adam.learning_rate = choice(0.001, 0.01, 0.2)", n_fresh_seeds=2)
+    assert [(len(x["rounds"]), x["score"] is None) for x in trials()] == [(1, 0), (2, 0), (2, 1)]
+    assert result.bindings == {"Adam.learning_rate": "0.01"}

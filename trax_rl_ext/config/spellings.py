@@ -91,15 +91,16 @@ def _whole(number: str) -> str:
     return re.sub(r"\D", "_", number)
 
 
-def takes_counts(key: str, macros: frozenset[str] = frozenset()) -> bool:
-    """Whether a binding is for whole numbers, as far as an annotation or a default shows."""
+def takes_counts(key: str, by_default: bool = True, macros: frozenset[str] = frozenset()) -> bool:
+    """Whether a binding is for whole numbers, by its annotation, or else `by_default`."""
     if "." not in key:
         users = [k for k, v in gin_tables.bound().items() if key in gin_tables.names_in(v, "%")]
-        return key not in macros and any(takes_counts(x, macros | {key}) for x in users)
+        return key not in macros and any(takes_counts(x, by_default, macros | {key}) for x in users)
     if (parameter := gin_tables.parameter_of(key)) is None:
         return False
-    is_declared = parameter.annotation is not parameter.empty
-    kinds = set(_kinds(parameter.annotation)) if is_declared else {type(parameter.default)}
+    if parameter.annotation is parameter.empty:
+        return by_default and type(parameter.default) is int
+    kinds = set(_kinds(parameter.annotation))
     return int in kinds and float not in kinds
 
 

@@ -134,6 +134,8 @@ class SearchFolder:
                 f"{self.path} is not the folder of a search, and has {' and '.join(taken)}. Give a "
                 "new output_dir."
             ) from None
+        if taken == [RECORD] and not old.get("history"):  # It has ended before its first round.
+            return None
         now = {"command": new["command"], **new["arguments"]}
         changes = [
             f"{k} was {before.get(k)}, and is {v}" for k, v in now.items() if before.get(k) != v

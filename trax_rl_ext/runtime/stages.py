@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -94,7 +95,11 @@ def following(driver: core.Driver) -> core.Driver:
         with gin_tables.as_of(moment), _setting(_PICK, pick):
             gin_tables.forget_singletons()
             try:
-                with members.being_made(recipe.folders), jax.ensure_compile_time_eval():
+                with (
+                    members.being_made(recipe.folders),
+                    _silently(),
+                    jax.ensure_compile_time_eval(),
+                ):
                     trainer = recipe.trainer(recipe.task())
                 yield trainer._driver
             finally:
@@ -131,6 +136,17 @@ def unfit_for_host(keys: Iterable[str], make_task: Callable[[], RLTask]) -> list
 def _value_at(stages: dict[int, float], n_interactions: Any) -> Any:
     n_begun = (n_interactions >= jnp.array(list(map(float, stages)))).sum()
     return jnp.array(list(stages.values()))[n_begun - 1]
+
+
+@contextlib.contextmanager
+def _silently() -> Iterator[None]:
+    """The trainer has said all that it has to say as it was first made."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 @contextlib.contextmanager

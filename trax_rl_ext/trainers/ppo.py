@@ -52,6 +52,8 @@ class PPOTrainer(ActorCriticTrainer):
         return losses.PPOLoss(self.clip_settings.epsilon)
 
     def declare(self, build: core.Builder) -> core.Algorithm:
+        if self.surrogate_loss is not None:
+            build.note_idle("beside a surrogate_loss, which replaces the clipping", "epsilon")
         actor, critic = self.make_networks(build)
         buffer = self.slice_settings.buffer(build, self.on_policy)
         targets = self.critic_settings.targets(critic, self.task.gamma, buffer)

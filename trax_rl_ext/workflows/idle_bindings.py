@@ -25,6 +25,7 @@ _logger = logging.getLogger(__name__)
 
 def without_effect(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> list[str]:
     """Returns those unused keys that will stay unused, and any that the trainer took in vain."""
+    idle = [x for x in idle if not x.startswith("discover.")]  # Such a file also serves to train.
     keys = [x for x in idle if validation.is_read_at_once(x) or _is_trainers(x)]
     if not foreign_format():
         keys += unused_code.never_read([x for x in idle if x not in keys], trainer, callback)
@@ -36,9 +37,7 @@ def without_effect(idle: Sequence[str], trainer: Trainer, callback: Any = None) 
 
 def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) -> None:
     """Raises `UsageError` for one of these unused keys, or names those that may stay unused."""
-    # A file for `trax-rl discover` also serves to train.
-    keys = [x for x in without_effect(idle, trainer, callback) if not x.startswith("discover.")]
-    if not keys:
+    if not (keys := without_effect(idle, trainer, callback)):
         return
     if foreign_format():
         _warn(_in_brief(keys))

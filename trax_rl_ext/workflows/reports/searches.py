@@ -35,20 +35,33 @@ class Comparison(NamedTuple):
     def estimates(self) -> dict[str, Estimate]:
         """The means of `start`, of `best` and of their difference, the `gain`, with 95% intervals.
 
-        A run that has diverged counts as the worst one of either config.
+        A run that has diverged counts as the worst one of either config. If all of one config's
+        have, it has no mean.
         """
         both = np.array([self.start, self.best], float)
         worst = min((x for x in both.flat if not math.isnan(x)), default=0.0)
         start, best = np.nan_to_num(both, nan=worst)
         means, radii, _ = mean_with_band(np.stack([start, best, best - start], axis=1))
         pairs = zip(("start", "best", "gain"), means.tolist(), radii.tolist(), strict=True)
-        return {name: Estimate(x, x - radius, x + radius) for name, x, radius in pairs}
+        estimates = {name: Estimate(x, x - radius, x + radius) for name, x, radius in pairs}
+        for name in (name for name in ("start", "best") if set(getattr(self, name)) == {None}):
+            estimates |= dict.fromkeys([name, "gain"], Estimate(math.nan))
+        return estimates
 
     @property
     def verdict(self) -> str:
-        """What the interval of the gain allows to say."""
+        """What the interval of the gain allows to say, or else the runs that have diverged."""
         gain = self.estimates["gain"]
-        return "better" if gain.low > 0 else "worse" if gain.high < 0 else "not clearly different"
+        if gain.low > 0 or gain.high < 0:
+            return "better" if gain.value > 0 else "worse"
+        n_more = list(self.best).count(None) - list(self.start).count(None)
+        return (
+            "not clearly different"
+            if not n_more
+            else "less stable"
+            if n_more > 0
+            else "more stable"
+        )
 
     def __str__(self) -> str:
         lines = [f"On {len(self.best)} fresh seeds{self.task and f', with {self.task}'}:"]
@@ -100,8 +113,8 @@ def read_search(folder: Found) -> Search:
         json.dumps([charts, list(map(str, comparisons))], allow_nan=False)
     except (OSError, ValueError, TypeError, LookupError, AttributeError, StopIteration) as error:
         raise RunFolderError(
-            f"{folder.name}/{RECORD} cannot be read ({error!r}). Run the search again to restore "
-            "it, or report on the folders below this one."
+            f"{folder.name}/{RECORD} cannot be read ({error!r}). Restore a copy of it, or "
+            "report on the folders below this one."
         ) from error
     return Search(folder.name, title, len(history), n_rounds, bindings, comparisons, charts)
 
@@ -206,7 +219,7 @@ def _axis(title: str, range_: Any = None) -> dict[str, Any]:
     axis = {"title": {"text": _plain(title), "standoff": 8}}
     if range_ and "extremes" in range_:
         return axis | {"type": "category", "categoryarray": list(map(_plain, range_["extremes"]))}
-    return axis | {"type": "log" if range_ and range_["is_log"] else "linear"}
+    return axis | ({"type": "log", "exponentformat": "e"} if range_ and range_["is_log"] else {})
 
 
 def _plain(value: Any) -> Any:

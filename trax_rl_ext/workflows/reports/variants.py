@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from trax_rl_ext.workflows.reports.runs import Run, in_natural_order
@@ -44,6 +45,7 @@ def group_runs(runs: Iterable[Run]) -> list[Variant]:
         choices = [dict(zip(keys, values, strict=True)) for values in ordered]
         prefix = [trainer] if len(by_trainer) > 1 or not keys else []
         for values, own, parts in zip(ordered, choices, _describe(choices), strict=True):
+            parts = [_by_folder(part, groups[values]) for part in parts]
             variants.append(Variant(", ".join(prefix + parts), trainer, own, groups[values]))
     _number_equal_labels(variants)
     return variants
@@ -122,6 +124,14 @@ def _short_names(keys: Sequence[str]) -> dict[str, str]:
 def _shortened(value: str) -> str:
     half = _LONGEST_VALUE // 2
     return value if len(value) <= _LONGEST_VALUE else f"{value[:half]}…{value[-half:]}"
+
+
+def _by_folder(part: str, runs: Sequence[Run]) -> str:
+    """The first digits of a learned loss say nothing, so it is named for where its runs are."""
+    if not part.partition("=")[0].endswith("Learned.weights") or "…" not in part:
+        return part
+    above = (re.sub(r"(/[^/]*=[^/]*)?/seed_\d+$", "", run.name) for run in runs)
+    return f"the loss of {min(folder.rpartition('/')[2] for folder in above)}"
 
 
 def _number_equal_labels(variants: Sequence[Variant]) -> None:

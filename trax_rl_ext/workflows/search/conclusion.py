@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,8 +58,11 @@ def conclude(
     sweep: Sequence[str] = (),
 ) -> SearchResult:
     """Writes `best.gin`, and trains it and the start as ordinary runs, on each point of `sweep`."""
-    folder.write(BEST_CONFIG, config_text(vary, best))
     tasks = sweeps.choices(sweep, len(seeds))
+    vary([])
+    bound = gin_tables.bound()  # What only the tasks bind may be needed, as an environment is.
+    lacking = {k: v for k, v in tasks[0].values.items() if not _is_among(k, bound)}
+    folder.write(BEST_CONFIG, config_text(vary, Choice(lacking | best.values)))
     returns: dict[str, list[list[float | None]]] = {}
     for name, variant in zip(VARIANTS, (start, best), strict=True):
         vary(variant.bindings)
@@ -85,16 +88,18 @@ def config_text(vary: Vary, found: Choice) -> str:
     for key in bound.keys() - texts.keys():  # So that training fails, not trains something else.
         texts[key] = f"%gin.REQUIRED  # Given in Python: {' '.join(label(bound[key]).split())}"
     kept = _with_named_macros(texts)
-    own = {k: v for k, v in found.values.items() if any(validation.are_same(k, x) for x in kept)}
-    rest = {
-        k: v for k, v in sorted(kept.items()) if not any(validation.are_same(k, x) for x in own)
-    }
+    own = {key: text for key, text in found.values.items() if _is_among(key, kept)}
+    rest = {key: text for key, text in sorted(kept.items()) if not _is_among(key, own)}
     sections = [
         gin_tables.imports(),
         ["# From the config that the search started with.", *Choice(rest).bindings],
         ["# What the search found.", *Choice(own).bindings],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _is_among(key: str, keys: Iterable[str]) -> bool:
+    return any(validation.are_same(key, other) for other in keys)
 
 
 def _with_named_macros(texts: Mapping[str, str]) -> dict[str, str]:

@@ -34,7 +34,7 @@ class Evolving:
     like: Sequence[np.ndarray]
     """Its arrays at the start."""
     added: dict[str, str]
-    """The binding that gives the trainer this loss, if the config has none."""
+    """The bindings that give the trainer this loss, if the config has none."""
     keys: Sequence[str]
     """Those that bind its weights."""
 
@@ -72,7 +72,7 @@ class Evolving:
         names = self.layer.input_names or GIVEN_LOG_PROBS[: self.layer.n_in]
         if not set(names) <= set(GIVEN_LOG_PROBS):
             return None
-        network = tl.Network(Learned(self.layer.sublayers[0], self.arrays(vector), None))
+        network = tl.Network(Learned(tl.Serial(self.layer.sublayers), self.arrays(vector)))
 
         def objective(ratio: Any, advantage: Any) -> Any:
             old = jnp.log(0.5)
@@ -83,7 +83,10 @@ class Evolving:
             return -jnp.sum(network.apply(variables, inputs).outputs)
 
         on_grid = jax.jit(jax.vmap(jax.vmap(objective, (0, None)), (None, 0)))
-        curves = np.ma.masked_invalid(on_grid(_RATIOS, np.array(_ADVANTAGES)))
+        try:
+            curves = np.ma.masked_invalid(on_grid(_RATIOS, np.array(_ADVANTAGES)))
+        except UsageError:  # It may need a whole batch, and a chart must not cost the result.
+            return None
         return {
             "ratios": _RATIOS.tolist(),
             "advantages": _ADVANTAGES,
@@ -97,6 +100,11 @@ def find(arena: Arena, tasks: Sequence[Choice], seeds: range) -> Evolving:
     added = {}
     if not _learned_in(point.trainer) and getattr(point.trainer, "surrogate_loss", ()) is None:
         added[f"{type(point.trainer).__name__}.surrogate_loss"] = "@Learned"
+        if (
+            "DriftLoss.epsilon" not in gin_tables.bound()
+            and "Learned.layer" not in gin_tables.bound()
+        ):
+            added["DriftLoss.epsilon"] = repr(point.trainer.epsilon)  # type: ignore[attr-defined]
         (point,) = arena.points([Choice(added | tasks[0].values)], seeds)
     if len(found := _learned_in(trainer := point.trainer)) != 1:
         raise UsageError(

@@ -37,23 +37,29 @@ class Method(NamedTuple):
     shares: Sequence[float]
     """For each round, the share of the budget that its trials have had at its end."""
     propose: Callable[[History, np.random.Generator], list[Trial]]
+    reserves: Callable[[History], list[Trial]] = lambda history: []
+    """Those that may stand in, best first, where all that were proposed have diverged."""
 
 
 def halving(space: Space, n_trials: int, n_rounds: int | None) -> Method:
     """Successive halving (Jamieson and Talwalkar 2016), in which survivors train on."""
+    n_trials = int(min(n_trials, ranges.n_combinations(space)))
     most = 1 + sum(_ETA**k <= n_trials for k in range(1, n_trials.bit_length()))
     if (n_rungs := n_rounds or min(most, _MOST_RUNGS)) > most:
         raise UsageError(
             f"Halving {n_trials} trials takes at most {most} rounds. Lower --n_rounds."
         )
 
+    def survivors(history: History) -> list[Trial]:
+        ranked = best_first(history[-1]) if history else []
+        return [Trial(x.trial, x.values, x.trial) for x in ranked if x.score is not None]
+
     def propose(history: History, rng: np.random.Generator) -> list[Trial]:
         if not history:
             return _first_trials(space, n_trials, rng)
-        kept = best_first(history[-1])[: max(len(history[-1]) // _ETA, 1)]
-        return [Trial(x.trial, x.values, x.trial) for x in kept if x.score is not None]
+        return survivors(history)[: n_trials // _ETA ** len(history)]
 
-    return Method([1 / _ETA**k for k in reversed(range(n_rungs))], propose)
+    return Method([1 / _ETA**k for k in reversed(range(n_rungs))], propose, survivors)
 
 
 def pbt(

@@ -106,11 +106,18 @@ def parse(texts: Sequence[str]) -> Space:
     return space
 
 
+def n_combinations(space: Space) -> float:
+    """Returns how many there are, which only choices limit."""
+    return math.prod(
+        len(x.extremes) if isinstance(x, Options) else math.inf for x in space.values()
+    )
+
+
 def spread(space: Space, n_trials: int, rng: np.random.Generator) -> list[Values]:
     """Returns a Latin hypercube, or all combinations if there are no more than `n_trials`."""
-    lists = [x.extremes for x in space.values() if isinstance(x, Options)]
-    if len(lists) == len(space) and math.prod(map(len, lists)) <= n_trials:
-        return [dict(zip(space, x, strict=True)) for x in itertools.product(*lists)]
+    if n_combinations(space) <= n_trials:
+        combinations = itertools.product(*(x.extremes for x in space.values()))
+        return [dict(zip(space, x, strict=True)) for x in combinations]
     columns = (
         map(x.at, (rng.permutation(n_trials) + rng.random(n_trials)) / n_trials)
         for x in space.values()
@@ -135,7 +142,8 @@ def _parse_one(text: str, source: str) -> tuple[str, Interval | Options]:
     if key.startswith("train_rl.") and key not in ("train_rl.trainer", "train_rl.init_from"):
         raise UsageError(f"{source} is no setting to search, since all trials have one plan.")
     are_numbers = all(type(x) in (int, float) and math.isfinite(x) for x in items)
-    is_whole = spellings.takes_counts(key)
+    # A default such as 1 says little, so there it counts how the range is written.
+    is_whole = spellings.takes_counts(key, by_default=float not in map(type, items))
     if kind == "choice":
         options = [x if type(x) in (int, float) else repr(x) for x in items]
         if len(options) < 2 or len(set(options)) < len(options):
@@ -148,4 +156,9 @@ def _parse_one(text: str, source: str) -> tuple[str, Interval | Options]:
         raise UsageError(f"{source} needs numbers above 0. Raise the first, or use uniform.")
     if is_whole and any(x % 1 for x in items):
         raise UsageError(f"{source} needs whole numbers, since {key} is a count.")
+    if is_whole and items[1] - items[0] == 1:
+        raise UsageError(
+            f"{source} could mean two whole numbers or all between them. Write "
+            f"choice({items[0]}, {items[1]}), or {kind}({items[0]:.1f}, {items[1]:.1f})."
+        )
     return key, Interval(items[0], items[1], kind == "log_uniform", is_whole)

@@ -124,23 +124,28 @@ def _run_rounds(
     history = [[Result(*result) for result in results] for results in stored]
     for number in range(len(history), len(method.shares)):
         rng, share = np.random.default_rng([seeds[0], number]), method.shares[number]
-        trials = method.propose(history, rng)
-        entrants = [_entrant(x, seed, states, rng) for x in trials for seed in seeds]
-        outcomes = arena.train(entrants, share, keeps_states=share < 1, show_progress=True)
-        by_trial = [outcomes[i : i + len(seeds)] for i in range(0, len(outcomes), len(seeds))]
-        results = [_result(number, *pair) for pair in zip(trials, by_trial, strict=True)]
+        trials, results, ends = method.propose(history, rng), list[Result](), dict[str, Arrays]()
+        reserves = [trial for trial in method.reserves(history) if trial not in trials]
+        while trials and all(result.score is None for result in results):
+            entrants = [_entrant(x, seed, states, rng) for x in trials for seed in seeds]
+            outcomes = iter(arena.train(entrants, share, share < 1, show_progress=True))
+            for trial in trials:
+                own = {f"{trial.number}_{seed}": next(outcomes) for seed in seeds}
+                results.append(_result(number, trial, list(own.values())))
+                ends |= {name: outcome.state for name, outcome in own.items() if outcome.state}
+            trials, reserves = reserves[: len(trials)], reserves[len(trials) :]
         if (best := best_first(results)[0]).score is None and _is_hopeless(history, method):
             raise TrainingError(
-                f"All {len(trials)} trials of round {number + 1} have diverged. Narrow the ranges."
+                f"All {len(results)} trials of round {number + 1} have diverged. Narrow the "
+                f"ranges{', and give a new output_dir' * bool(history)}."
             )
-        names = (f"{x.number}_{seed}" for x in trials for seed in seeds)
-        states = {name: x.state for name, x in zip(names, outcomes, strict=True) if x.state}
+        states = ends
         history.append(results)
         folder.save_round(history, states)
         folder.write_trials(history)
         score = "none" if best.score is None else f"{best.score:.5g}"
         print(
-            f"Round {number + 1} of {len(method.shares)}: the best of {len(trials)} trials at "
+            f"Round {number + 1} of {len(method.shares)}: the best of {len(results)} trials at "
             f"{best.n_interactions:,} steps scores {score}, with "
             f"{', '.join(_choice(best.values).bindings)}.",
             file=sys.stderr,
