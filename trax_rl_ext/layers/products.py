@@ -70,7 +70,7 @@ def _along_kernel(change: Array, outputs: Array, rows: Array, kernel: Array) -> 
     """
     n_inputs, n_outputs = kernel.shape
     turned = jax.lax.optimization_barrier
-    if n_outputs == 1 or min(n_inputs, n_outputs) >= max(_WIDE, len(rows)):
+    if n_outputs == 1 or min(n_inputs, n_outputs) >= max(_WIDE, len(rows) + 1):
         return jnp.dot(rows, change)
     if n_inputs <= n_outputs:
         return jnp.tensordot(turned(rows.T), change, axes=(0, 0))
