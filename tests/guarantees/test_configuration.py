@@ -158,7 +158,7 @@ def test_a_setting_that_the_trainer_takes_in_vain_is_refused():
     with pytest.raises(UsageError, match=r"no effect without a dataset\. Remove it"):
         workflows.check_config()
     workflows.load_config(["dqn_cartpole"])
-    with pytest.raises(UsageError, match=r"no effect without a dataset\. Sweep"):
+    with pytest.raises(UsageError, match=r"no effect without a dataset\. Vary"):
         workflows.train_seeds(None, sweep=["DQNTrainer.n_offline_epochs = [None, 3]"], dry_run=True)
 
 

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from tests.layers.samples import normal
 from trax_rl_ext import layers as tl
-from trax_rl_ext import losses
+from trax_rl_ext import losses, shapes
 from trax_rl_ext.distributions import Gaussian
 
 DISTRIBUTION = Gaussian((), learn_std="log")
@@ -137,6 +137,28 @@ def mpo_fit(s):
     return -np.mean(np.sum(s.sample_weights.T * densities, axis=0))
 
 
+DRIFT, DRIFT_AT_START = (
+    (normal(8, 5, seed=7), normal(5, 1, seed=8)),
+    (np.ones((8, 1)), np.zeros((1, 1))),
+)
+
+
+def initialized(layer):
+    layer.init(shapes.signature((MASK,) * 4))
+    return layer
+
+
+def drift(s, first, last, epsilon=None):
+    costs = []
+    for log, advantage in zip(s.log_probs - s.old_log_probs, s.advantages, strict=True):
+        ratio = np.exp(log)
+        inputs = np.outer([1, advantage], [log, log**2, 1 - ratio, (1 - ratio) ** 2]).ravel()
+        excess = ratio - np.clip(ratio, 1 - epsilon, 1 + epsilon) if epsilon else 0
+        learned = (np.tanh(inputs @ first) @ last).item()
+        costs.append(max(max(excess * advantage, 0) + learned - 1e-4, 0) - ratio * advantage)
+    return np.mean(costs)
+
+
 def dpo(s):
     def drift(ratio, advantage):
         x, c = (
@@ -176,6 +198,16 @@ CATALOG = {
         lambda s: ppo(s.log_probs, s.advantages, s.old_log_probs, 0.3),
     ),
     "DPOLoss": Entry(losses.DPOLoss(1.5, 0.4), GIVEN_LOG_PROBS, dpo),
+    "DriftLoss": Entry(
+        initialized(losses.DriftLoss(epsilon=0.3)),
+        GIVEN_LOG_PROBS,
+        lambda s: drift(s, *DRIFT_AT_START, 0.3),
+    ),
+    "Learned": Entry(
+        initialized(losses.Learned(losses.DriftLoss(5, None), DRIFT)),
+        GIVEN_LOG_PROBS,
+        lambda s: drift(s, *DRIFT),
+    ),
     "ExpectileLoss": Entry(
         losses.ExpectileLoss(0.8),
         "values target_q_values mask",

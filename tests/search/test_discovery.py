@@ -51,20 +51,16 @@ def test_the_drift_network_starts_as_ppo_in_value_and_gradient():
     np.testing.assert_allclose(gradient, expected, atol=1e-6)
 
 
-def test_the_drift_network_is_the_published_one():
+def test_the_drift_network_has_the_published_size_and_is_flat_at_a_ratio_of_one():
     rng = np.random.default_rng(1)
-    first, last = rng.normal(size=(8, 128)), rng.normal(size=(128, 1)) / 10
-    layer, costs = losses.Learned(losses.DriftLoss(epsilon=None), [first, last]), []
-    for new, advantage, old, _ in zip(*map(np.ravel, batch()), strict=True):
-        log, gap = new - old, 1 - np.exp(new - old)
-        inputs = np.outer([1, advantage], [log, log**2, gap, gap**2]).ravel()
-        drift = max((np.tanh(inputs @ first) @ last).item() - 1e-4, 0)
-        costs.append(drift - np.exp(log) * advantage)
-    assert value_and_gradient(layer)[0] == pytest.approx(np.mean(costs), rel=1e-5)
+    weights = rng.normal(size=(8, 128)), rng.normal(size=(128, 1)) / 10
+    (layer := losses.Learned(losses.DriftLoss(epsilon=None), weights)).init(
+        shapes.signature(batch())
+    )
     assert sum(x.size for x in jax.tree.leaves(layer.weights)) == 1152
     old, advantages, _, mask = batch()
     slope = jax.grad(lambda x: layer((x, advantages, old, mask)))(old)
-    np.testing.assert_allclose(slope, -advantages / 20, rtol=1e-5)  # The drift is flat at ρ = 1.
+    np.testing.assert_allclose(slope, -advantages / 20, rtol=1e-5)
 
 
 def test_weights_that_do_not_fit_are_refused():

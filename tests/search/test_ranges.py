@@ -8,7 +8,7 @@ from trax_rl_ext.workflows.search.ranges import Interval, Options
 
 
 @gin.configurable
-def Bonus(coeff=1):
+def WholeDefault(coeff=1):
     return coeff
 
 
@@ -23,8 +23,8 @@ def one(text):
         ("Adam.learning_rate=log_uniform(1e-5, 1e-2)", Interval(1e-5, 1e-2, True)),
         (" RLTask.gamma = uniform( 0 , 1 ) ", Interval(0, 1)),
         ("RLTask.n_envs=uniform(1,8)", Interval(1, 8, is_whole=True)),
-        ("Bonus.coeff=uniform(0.0, 1.0)", Interval(0, 1)),
-        ("Bonus.coeff=uniform(1, 5)", Interval(1, 5, is_whole=True)),
+        ("WholeDefault.coeff=uniform(0.0, 1.0)", Interval(0, 1)),
+        ("WholeDefault.coeff=uniform(1, 5)", Interval(1, 5, is_whole=True)),
         ("PPOTrainer.epsilon=choice(0.1, 1)", Options([0.1, 1], True)),
         ("RLTask.n_envs=choice(4, 8)", Options([4, 8], False)),
         ("MLPPolicy.layer_widths=choice((8,), (8, 8))", Options(["(8,)", "(8, 8)"], False)),
@@ -50,7 +50,7 @@ def test_a_range_is_read(text, expected):
         ("Adam.learning_rate=log_uniform(0, 1)", "above 0"),
         ("Adam.learning_rate=choice(0.1)", "at least two"),
         ("Adam.learning_rate=choice(0.1, 0.10)", "each only once"),
-        ("Bonus.coeff=uniform(0, 1)", "could mean two whole numbers"),
+        ("WholeDefault.coeff=uniform(0, 1)", "could mean two whole numbers"),
         ("RLTask.n_envs=uniform(1.5, 4)", "is a count"),
         ("DQNTrainer.buffer_size=choice(100,000, 5)", "100_000"),
         ("PPOTrainer.normalize_rewards=choice(true, false)", "Write True"),
