@@ -136,7 +136,7 @@ def _frozen_paths(frozen: Frozen, paths: tl.Paths) -> frozenset[str]:
     found: set[str] = set()
     for item in frozen:
         layers = [layer for layer, path in paths.items() if _matches(item, layer, path)]
-        below = {paths[part] for layer in layers for part in layer.walk() if part.has_variables}
+        below = _paths_within(layers, paths)
         if not below:
             known = "\n  ".join(path for layer, path in paths.items() if layer.has_variables)
             raise UsageError(
@@ -148,10 +148,11 @@ def _frozen_paths(frozen: Frozen, paths: tl.Paths) -> frozenset[str]:
 
 
 def _learned_paths(paths: tl.Paths) -> frozenset[str]:
-    learned = (layer for layer in paths if isinstance(layer, Learned))
-    return frozenset(
-        paths[part] for layer in learned for part in layer.walk() if part.has_variables
-    )
+    return _paths_within([layer for layer in paths if isinstance(layer, Learned)], paths)
+
+
+def _paths_within(layers: Sequence[tl.Layer], paths: tl.Paths) -> frozenset[str]:
+    return frozenset(paths[part] for layer in layers for part in layer.walk() if part.has_variables)
 
 
 def _matches(item: object, layer: tl.Layer, path: str) -> bool:

@@ -28,6 +28,20 @@ _REFERENCE = re.compile(r"(?<![\w'\"])@([\w./]+)")
 _REQUIRED = "%gin.REQUIRED  # Given in Python: "
 
 
+def required(value: Any) -> str:
+    """Returns what stands for a value from Python, so that a run without that value fails."""
+    return _REQUIRED + " ".join(label(value).split())
+
+
+def without_idle_macros(texts: Mapping[str, str], left_out: Collection[str] = ()) -> list[str]:
+    """Returns the keys of the parameters, but for `left_out`, and of the macros that they need."""
+    kept = [key for key in texts if "." in key and key not in left_out]
+    for key in kept:  # It grows by the macros that these name, and those that they name.
+        if "%" in texts[key]:
+            kept += {*_MACRO.findall(texts[key])} & texts.keys() - {*kept}
+    return kept
+
+
 class _NotInGin(Exception):
     """A value that gin's language cannot express."""
 
@@ -124,10 +138,7 @@ class RunConfig:
         self._objects.start()
         self._code.start()
         bindings = self._completed(_by_key(more))
-        kept = [key for key in bindings if "." in key and key not in self._unknown_to_gin]
-        for key in kept:  # It grows by the macros that these name, and those that they name.
-            if "%" in bindings[key]:
-                kept += {*_MACRO.findall(bindings[key])} & bindings.keys() - {*kept}
+        kept = without_idle_macros(bindings, self._unknown_to_gin)
         imports = dict.fromkeys([*self._imports, *map("import {}".format, self._modules)])
         lines, last_owner = [f"{line}\n" for line in imports], None
         for key in sorted(kept, key=lambda key: key.rpartition(".")):
@@ -179,7 +190,7 @@ class RunConfig:
             try:
                 bindings[key] = _text(value, key, bindings)
             except _NotInGin:
-                bindings[key] = _REQUIRED + " ".join(label(value).split())
+                bindings[key] = required(value)
         return bindings
 
 

@@ -47,8 +47,13 @@ def choices(sweeps: Sequence[str], n_seeds: int) -> list[Choice]:
         if key in axes or len(set(texts)) < len(texts):
             raise UsageError(f"{source} repeats a key or a value. Give each only once.")
         axes[key] = texts
-    if (n_runs := n_seeds * math.prod(map(len, axes.values()))) > MOST_RUNS:
-        raise UsageError(
-            f"That is {n_runs:,} runs, but the limit is {MOST_RUNS:,}. Take fewer seeds or values."
-        )
+    refuse_too_many(n_seeds * math.prod(map(len, axes.values())), "seeds or values")
     return [Choice(dict(zip(axes, x, strict=True))) for x in itertools.product(*axes.values())]
+
+
+def refuse_too_many(n_runs: int, factors: str) -> None:
+    """Raises `UsageError` past the limit, with the advice to take fewer of these."""
+    if n_runs > MOST_RUNS:
+        raise UsageError(
+            f"That is {n_runs:,} runs, but the limit is {MOST_RUNS:,}. Take fewer {factors}."
+        )

@@ -1,7 +1,6 @@
 """`Arena`: trains and scores one population after another, on programs that it keeps."""
 
 import contextlib
-import dataclasses
 import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -202,10 +201,8 @@ def _plan_until(share: float, point: Point) -> Plan:
     def part(budget: int | None, first: int) -> int | None:
         return budget and min(first + max(round(share * (budget - first)), 1), budget)
 
-    return dataclasses.replace(
-        Plan(part(point.plan.n_epochs, n_warmup_epochs), part(point.plan.n_interactions, n_warmup)),
-        report_every=sys.maxsize,
-    )
+    totals = part(point.plan.n_epochs, n_warmup_epochs), part(point.plan.n_interactions, n_warmup)
+    return Plan(*totals, report_every=sys.maxsize)
 
 
 def _refuse_too_many_states(drivers: Sequence[core.Driver]) -> None:

@@ -1,8 +1,7 @@
 """What every search ends with: its config, and that beside the starting one on fresh seeds."""
 
 import contextlib
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,8 @@ import gin
 from trax_rl_ext.checks import Seed, Size, check
 from trax_rl_ext.config import gin_tables, validation
 from trax_rl_ext.errors import TrainingError, UsageError
+from trax_rl_ext.records.config_text import required, without_idle_macros
 from trax_rl_ext.records.folder import RunFolder
-from trax_rl_ext.records.labels import label
 from trax_rl_ext.records.search_folder import BEST_CONFIG, VARIANTS, SearchFolder
 from trax_rl_ext.workflows import idle_bindings, sweeps
 from trax_rl_ext.workflows.experiments import train_seeds
@@ -85,9 +84,8 @@ def config_text(vary: Vary, found: Choice) -> str:
     idle = idle_bindings.without_effect(validation.check_scopes(), trainer, callback)
     bound = {key: x for key, x in gin_tables.bound().items() if key not in idle}
     texts = gin_tables.texts(bound)
-    for key in bound.keys() - texts.keys():  # So that training fails, not trains something else.
-        texts[key] = f"%gin.REQUIRED  # Given in Python: {' '.join(label(bound[key]).split())}"
-    kept = _with_named_macros(texts)
+    texts |= {key: required(bound[key]) for key in bound.keys() - texts.keys()}
+    kept = {key: texts[key] for key in without_idle_macros(texts)}
     own = {key: text for key, text in found.values.items() if _is_among(key, kept)}
     rest = {key: text for key, text in sorted(kept.items()) if not _is_among(key, own)}
     sections = [
@@ -100,13 +98,6 @@ def config_text(vary: Vary, found: Choice) -> str:
 
 def _is_among(key: str, keys: Iterable[str]) -> bool:
     return any(validation.are_same(key, other) for other in keys)
-
-
-def _with_named_macros(texts: Mapping[str, str]) -> dict[str, str]:
-    kept = [key for key in texts if "." in key]
-    for key in kept:  # It grows by the macros that these name, and those that they name.
-        kept += {*re.findall(r"%([\w./]+)", texts[key])} & texts.keys() - {*kept}
-    return {key: texts[key] for key in kept}
 
 
 def _final_return(run: str) -> float | None:

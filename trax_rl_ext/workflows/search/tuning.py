@@ -24,7 +24,7 @@ from trax_rl_ext.workflows.search.conclusion import SearchResult, conclude, own_
 from trax_rl_ext.workflows.search.methods import Method, Trial
 from trax_rl_ext.workflows.search.ranges import Space, Values
 from trax_rl_ext.workflows.search.subjects import described
-from trax_rl_ext.workflows.sweeps import MOST_RUNS, Choice
+from trax_rl_ext.workflows.sweeps import Choice, refuse_too_many
 
 _logger = logging.getLogger(__name__)
 
@@ -55,10 +55,7 @@ def tune(
         n_fresh_seeds: on how many the winner and the starting config are trained at the end.
     """
     space = ranges.parse(texts := [search] if isinstance(search, str) else list(search))
-    if (n_runs := n_trials * n_seeds) > MOST_RUNS:
-        raise UsageError(
-            f"That is {n_runs:,} runs, but the limit is {MOST_RUNS:,}. Take fewer trials or seeds."
-        )
+    refuse_too_many(n_trials * n_seeds, "trials or seeds")
     seeds = own_seeds(seed, n_seeds, n_fresh_seeds)
     with loading.variations() as vary, saying_each_thing_once():
         arena = Arena(vary, [key for key, range_ in space.items() if range_.is_fractional])
