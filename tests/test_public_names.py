@@ -32,7 +32,7 @@ MEMBERS = {
     "core.Algorithm": "update_named with_acting with_changes with_extras with_process with_update",
     "core.Builder": "auxiliary has_memory network note_idle policy q_critic",
     "core.Fields": """ahead beside_next call extras for_each_step frozen key_for of result_of
-        stored target""",
+        reward_scale stored target""",
     "core.QCritic": "value_of",
     "core.StateCritic": "value_of",
     "core.TrainState": "buffer epoch extras key_for logging n_interactions n_steps with_extras",

@@ -47,6 +47,7 @@ from trax_rl_ext.runtime.checkpointer import Checkpointer, Subject
 from trax_rl_ext.runtime.members import Seat
 from trax_rl_ext.runtime.memory_estimate import Need, refuse_too_much
 from trax_rl_ext.runtime.needs import needs_of
+from trax_rl_ext.runtime.normalizing import settle_normalization
 from trax_rl_ext.runtime.plan import Callback, Plan
 from trax_rl_ext.runtime.population import Start
 from trax_rl_ext.runtime.run import Run
@@ -109,8 +110,8 @@ class Trainer(abc.ABC):
     """Whole episodes to collect in an epoch instead, side by side. It needs a time limit."""
     n_eval_episodes: Count = 10
     """Greedy episodes that a run's evaluations play."""
-    normalize_observations: Flag = False
-    """Whether running statistics standardise the observations, for all networks."""
+    normalize_observations: Flag | None = None
+    """Whether running statistics standardise them for all networks. None: if of unusual size."""
     extra_losses: core.ExtraTerms | None = None
     """Layers that are added to the loss of an update, under keys such as 'policy/my_term'."""
     extra_metrics: core.ExtraTerms | None = None
@@ -168,16 +169,17 @@ class Trainer(abc.ABC):
         refuse_undecorated(type(self))
         refuse_idle_overrides(type(self))
         self._refuse_other_actions()
+        stored: list[Any] = [self.output_dir, *members.folders(), self.init_from]
+        settle_normalization(self, stored)
         self._builder = build = core.Builder(
             type(self).__name__,
             self.task,
             self.settle_epoch(),
-            normalize_observations=self.normalize_observations,
+            normalize_observations=bool(self.normalize_observations),
             extra_terms=(self.extra_losses, self.extra_metrics),
             is_changed=self._is_changed,
             defers_checks=members.are_being_made(),
         )
-        stored: list[Any] = [self.output_dir, *members.folders(), self.init_from]
         build.sees_boards = sees_boards(self.task.observed_space, stored)
         self.evaluation_task = evaluation_task(self.eval_task, self.task)
         """Where evaluations play."""

@@ -15,6 +15,7 @@ from gymnasium.envs import registration
 from trax_rl_ext.checks import Flag, Size, checked
 from trax_rl_ext.compat import old_gym, playing
 from trax_rl_ext.envs import RLTask, atari
+from trax_rl_ext.envs.scales import UnusualScales
 from trax_rl_ext.errors import UsageError
 
 _FROM_GIN: Any = object()
@@ -42,6 +43,8 @@ class TraxTask(RLTask):
         n_replay_epochs: has no effect. The agent's counts.
         options: further arguments of `RLTask`. Here `n_envs` is 1 by default.
     """
+
+    _unusual_scales = UnusualScales()  # Trax learns from the numbers as they are.
 
     @checked
     def __init__(

@@ -47,11 +47,12 @@ class Context(NamedTuple):
     n_interactions: Array | float = 0.0
     """Where the schedules of the terms' weights stand."""
     extras: Mapping[str, Tree] = {}
+    reward_scale: Array | float = 1.0
 
     @classmethod
     def of(cls, state: TrainState, batch: Batch, key: Array) -> "Context":
         """Returns that of a batch, at this point of training."""
-        parts = state.target_weights, state.n_interactions, state.extras
+        parts = state.target_weights, state.n_interactions, state.extras, state.returns.reward_scale
         return cls(state.variables, batch, key, *parts)
 
     def weights_at(self, paths: frozenset[str]) -> Collection:
@@ -127,6 +128,11 @@ class Fields:
     def extras(self) -> Mapping[str, Tree]:
         """The algorithm's own state, `TrainState.extras`."""
         return self._context.extras
+
+    @property
+    def reward_scale(self) -> Array | float:
+        """The root mean square of the discounted return so far."""
+        return self._context.reward_scale
 
     def public(self) -> dict[str, Tree]:
         """Returns all that a term can read. A field that this model cannot give is left out."""

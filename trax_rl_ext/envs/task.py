@@ -34,6 +34,7 @@ from trax_rl_ext.envs.making import (
     make_registered_vector,
 )
 from trax_rl_ext.envs.own_rewards import RewardMeter
+from trax_rl_ext.envs.scales import UnusualScales, unusual_scales
 from trax_rl_ext.envs.suites import SUITES
 from trax_rl_ext.envs.task_distributions import TaskDistribution, task_keys
 from trax_rl_ext.envs.time_limits import emulators_limit, time_limit, with_time_limit
@@ -181,6 +182,19 @@ class RLTask:
         changes: dict[str, Any] = {"env": env, "env_kwargs": None}
         with gin.config_scope(self.gin_scope):
             return RLTask(**self.settings | changes)
+
+    @functools.cached_property
+    def _unusual_scales(self) -> UnusualScales:
+        """Only a single Gymnasium environment with continuous actions is played to find out."""
+        is_plain = self.backend == "gymnasium" and self.own_jax_env is self.distribution is None
+        actions = spaces.leaves(self.action_space)
+        if not (is_plain and any(isinstance(x, gymnasium.spaces.Box) for x in actions)):
+            return UnusualScales()
+        found = unusual_scales(self.make_env)
+        return UnusualScales(
+            found.observations and not self.normalizes_observations,
+            found.rewards and not self.n_reward_normalizers,
+        )
 
     @property
     def jax_envs(self) -> Partial | None:

@@ -1,13 +1,14 @@
 """A replay buffer, and the choice of how it is sampled."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
 
 from trax_rl_ext import buffers, core, envs
 from trax_rl_ext.errors import UsageError
-from trax_rl_ext.settings import Count, Location, Size
+from trax_rl_ext.settings import Count, Flag, Location, Size
 from trax_rl_ext.shapes import Array
 
 _BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
@@ -30,6 +31,8 @@ class ReplaySettings:
     """Makes the critics draw their transitions by their errors."""
     hindsight: buffers.Hindsight | Callable[[], buffers.Hindsight] | None = None
     """Replays transitions with goals that their episodes achieved."""
+    normalize_rewards: Flag | None = None
+    """Whether values are in units of the usual discounted return. None: if of unusual size."""
     n_warmup_interactions: Count = 1000
     """Until so many are collected, actions are uniformly random and nothing is learned."""
     dataset: Location = None
@@ -51,6 +54,8 @@ class ReplaySettings:
             n_offline_epochs=self.n_offline_epochs,
             **parts,
         )
+        if self.normalize_rewards:
+            algorithm = _with_normalized_rewards(algorithm)
         if self.hindsight is not None:
             algorithm = self._with_hindsight(algorithm, build.task)
         return algorithm if self.prioritization is None else self._with_priorities(algorithm)
@@ -109,6 +114,19 @@ class ReplaySettings:
         if self.segment_length and self.batching != "segments":
             raise UsageError(f"segment_length has no effect with batching = {self.batching!r}.")
         return self.batching
+
+
+def _with_normalized_rewards(algorithm: core.Algorithm) -> core.Algorithm:
+    """The buffer keeps them raw, so that old steps and new ones are in the same units."""
+
+    def normalized(name: str, f: core.Fields) -> Array:
+        return f.stored(name) / f.reward_scale
+
+    fields = {name: functools.partial(normalized, name) for name in ("rewards", "n_step_rewards")}
+    updates = [dataclasses.replace(x, fields={**x.fields, **fields}) for x in algorithm.updates]
+    return dataclasses.replace(
+        algorithm, updates=updates, value_unit=lambda state: state.returns.reward_scale
+    )
 
 
 def _longest_on_tape(batch_size: int, max_steps: int | None) -> int:

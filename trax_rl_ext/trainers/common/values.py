@@ -26,8 +26,8 @@ class CriticSettings:
     """How many steps past its slice the estimator sees. With 0, it sees all that were collected."""
     scale_value_targets: Flag = False
     """Whether the critic's network predicts (1 − γ)·V, which has the size of one reward."""
-    normalize_rewards: Flag = False
-    """Whether returns, values and advantages are in units of the usual discounted return."""
+    normalize_rewards: Flag | None = None
+    """Whether values are in units of the usual discounted return. None: if of unusual size."""
     value_clip: Positive | None = None
     """How far from its old value the loss lets V move freely, in the units of the returns."""
 
@@ -60,7 +60,7 @@ class CriticSettings:
             self.advantage_estimator,
             length=buffer.length if self.added_policy_slice_length else None,
             margin=self.added_policy_slice_length or 1,
-            normalizes_rewards=self.normalize_rewards,
+            normalizes_rewards=bool(self.normalize_rewards),
         )
 
 
