@@ -26,7 +26,8 @@ import trax_rl_ext as rl
 N_EPISODES = 50
 # Meta-learning, and its low level, are scored by `benchmarks.adaptation`. Pong takes hours.
 _LEFT_OUT = "^bench/|^discover_|maml|subgoal|pong"
-_RECORDED = "pendulum/mixed-v0"
+_RECORDINGS = {"pendulum/mixed-v0": 1.0, "pendulum/noisy-v0": 5.0}
+"""The datasets of the offline configs, with the temperature of their good policy."""
 _MINATAR = {"asterix": 15, "breakout": 28, "freeway": 58, "space_invaders": 131}
 CONFIGS = [x for x in rl.workflows.shipped_configs() if not re.search(_LEFT_OUT, x)]
 PUBLISHED = {
@@ -92,14 +93,15 @@ def train_and_play(
 
 
 def record_pendulum(runs: Path) -> None:
-    """Makes the dataset of the offline configs: 50 episodes each of a noisy and a good policy."""
+    """Makes the datasets, each from 50 episodes of a poor policy and 50 of a good one."""
     os.environ["MINARI_DATASETS_PATH"] = str(datasets := runs / "datasets")
-    if (datasets / _RECORDED).exists():
-        return
-    for n_interactions, noise in [(1500, 20.0), (20_000, 1.0)]:
-        teacher = runs / f"teacher_{n_interactions}"
-        train("td3_pendulum", 0, teacher, [f"train_rl.n_interactions = {n_interactions}"])
-        rl.workflows.evaluate_run(teacher, n_episodes=50, temperature=noise, record=_RECORDED)
+    for name, noise in _RECORDINGS.items():
+        if (datasets / name).exists():
+            continue
+        for n_interactions, temperature in [(1500, 20.0), (20_000, noise)]:
+            teacher = runs / f"teacher_{n_interactions}"
+            train("td3_pendulum", 0, teacher, [f"train_rl.n_interactions = {n_interactions}"])
+            rl.workflows.evaluate_run(teacher, n_episodes=50, temperature=temperature, record=name)
 
 
 def original(env_id: str) -> gymnasium.Env:

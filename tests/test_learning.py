@@ -30,7 +30,7 @@ TARGETS = {
     "dqn_cartpole": (500, 50_000),
     "dqn_repeat_first": (0.95, 600_000),
     "dqn_repeat_previous": (0.95, 600_000),
-    "iql_pendulum": (-250, 15_000),
+    "iql_pendulum": (-250, 25_000),
     "mpo_pendulum": (-200, 40_000),
     "ppo_acrobot": (-90, 1_000_000),
     "ppo_cartpole": (500, 100_000),

@@ -164,12 +164,12 @@ def test_list_has_a_line_for_each_shipped_config(capsys):
 def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monkeypatch):
     if name == "ppo_cartpole_balance":
         pytest.importorskip("mujoco_playground")
-    if name in ("td3_bc_pendulum", "iql_pendulum"):
+    if dataset := {"iql_pendulum": "mixed-v0", "td3_bc_pendulum": "noisy-v0"}.get(name):
         monkeypatch.setenv("MINARI_DATASETS_PATH", "datasets")
         assert cli.main(["check", f"--config_file={name}"]) == 1
         assert "trax-rl evaluate --record" in capsys.readouterr().err
         assert cli.main([*TRAIN, "--config=RLTask.env = 'Pendulum-v1'"]) == 0
-        assert cli.main(["evaluate", "run", "--n_episodes=1", "--record=pendulum/mixed-v0"]) == 0
+        assert cli.main(["evaluate", "run", "--n_episodes=1", f"--record=pendulum/{dataset}"]) == 0
     if low := adaptation.LOW_LEVELS.get(name):
         assert cli.main(["check", f"--config_file={name}"]) == 1
         assert f"train --config_file={low} --output_dir=runs/{low}" in capsys.readouterr().err
