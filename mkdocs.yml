@@ -53,13 +53,25 @@ nav:
       - discovery.md
   - Algorithms:
       - trainers.md
-      - on_policy.md
-      - awr.md
+      - algorithms/policy_gradient.md
+      - algorithms/a2c.md
+      - algorithms/ppo.md
+      - algorithms/trpo.md
+      - algorithms/awr.md
+      - algorithms/sampling_awr.md
+      - algorithms/dqn.md
+      - algorithms/pqn.md
+      - algorithms/sac.md
+      - algorithms/crossq.md
+      - algorithms/td3.md
+      - algorithms/mpo.md
+      - algorithms/iql.md
+      - algorithms/maml.md
+  - What algorithms share:
       - replay.md
-      - q_learning.md
+      - q_networks.md
       - offline.md
       - memory.md
-      - meta.md
   - Experiments:
       - scale.md
       - control.md

@@ -12,6 +12,7 @@ from typing import Any
 
 import griffe
 from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
 
 import trax_rl_ext as rl
 
@@ -40,9 +41,10 @@ def on_files(files: Files, config: Any) -> None:
         files.append(File.generated(config, _page_of(module), content=reference(module)))
 
 
-def on_page_markdown(markdown: str, **_: Any) -> str:
+def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
     """What lies above `docs/` in the repository lies beside its pages in the site."""
-    return markdown.replace("](../", "](")
+    to_docs = "](" + "../" * page.file.src_uri.count("/")
+    return markdown.replace(f"{to_docs}../", to_docs)
 
 
 def public_modules(module: ModuleType = rl) -> Iterator[ModuleType]:

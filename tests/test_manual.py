@@ -15,9 +15,11 @@ from docs import hooks
 from tests.test_public_names import exported
 from tests.trainers import catalog
 from trax_rl_ext import workflows
+from trax_rl_ext.runtime import members
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+ALGORITHMS = sorted(ROOT.glob("docs/algorithms/*.md"))
 
 
 def blocks(page, language):
@@ -59,13 +61,28 @@ def test_links_lead_to_files_and_headings(path):
 def test_every_setting_and_every_config_is_in_the_manual():
     settings = {field.name for cls in catalog.TRAINERS for field in dataclasses.fields(cls)}
     settings = {name for name in settings if not name.startswith("_")}
-    pages = ("trainers", "on_policy", "awr", "replay", "q_learning", "offline", "meta")
-    text = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in pages)
+    shared = [ROOT / f"docs/{page}.md" for page in ("trainers", "replay", "q_networks", "offline")]
+    text = "".join(page.read_text("utf-8") for page in shared + ALGORITHMS)
     named = set(re.findall(r"`(\w+)`", text))
     prefixes = ("", "policy_", "value_", "supervised_")
     assert settings <= {prefix + name for prefix in prefixes for name in named}
     results = (ROOT / "docs/results.md").read_text("utf-8")
     assert [name for name in workflows.shipped_configs() if f"`{name}`" not in results] == []
+
+
+@catalog.for_each(catalog.TRAINERS)
+def test_a_trainer_has_a_page_that_explains_each_of_its_tags(cls):
+    index = (ROOT / "docs/trainers.md").read_text("utf-8")
+    (name,) = re.findall(rf"(?m)^\| \[.*?\]\((.*?)\) .*`{cls.__name__}`", index)
+    page, *shared = ((ROOT / "docs" / x).read_text("utf-8") for x in (name, "runs.md", "replay.md"))
+    for heading in ("Objective", "Returns", "What to watch", "Departures from"):
+        assert f"\n## {heading}" in page
+    env = "Pendulum-v1" if cls in catalog.CONTINUOUS else "CartPole-v1"
+    with members.being_made([None]):  # Which traces nothing.
+        updates = cls(rl.RLTask(env))._algorithm.updates
+    tags = {tag for update in updates for tag in update.tags if tag.startswith("metrics/")}
+    assert tags
+    assert [tag for tag in tags if f"`{tag}`" not in "".join([page, *shared])] == []
 
 
 @pytest.mark.integration
