@@ -111,7 +111,7 @@ class Trainer(abc.ABC):
     n_eval_episodes: Count = 10
     """Greedy episodes that a run's evaluations play."""
     normalize_observations: Flag | None = None
-    """Whether running statistics standardise them for all networks. None: if of unusual size."""
+    """Whether running statistics standardise them, for all networks. None: if far from 1."""
     extra_losses: core.ExtraTerms | None = None
     """Layers that are added to the loss of an update, under keys such as 'policy/my_term'."""
     extra_metrics: core.ExtraTerms | None = None

@@ -327,6 +327,17 @@ def test_a_file_past_a_limit_is_refused(text, message):
         workflows.load_config(["odd.gin"])
 
 
+def test_a_stored_config_with_another_optimiser_warns_only_of_what_the_user_wrote(capsys):
+    assert cli.main(TRAIN) == 0
+    assert "policy/Adam.b2 = 0.999" in Path("run/config.gin").read_text()
+    other = ["--config_file=run/config.gin", "--config=PolicyGradientTrainer.optimizer = @SGD"]
+    capsys.readouterr()
+    assert cli.main(["train", *other, "--output_dir=other"]) == 0
+    notices = capsys.readouterr().err
+    assert "policy/Adam.b1" in notices
+    assert "policy/Adam.b2" not in notices
+
+
 def test_a_resume_takes_a_longer_budget_and_any_other_change_only_when_told(capsys):
     assert cli.main(TRAIN) == 0
     first = Path("run/config.gin").read_text()

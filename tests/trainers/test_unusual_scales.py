@@ -83,7 +83,7 @@ def test_a_trainer_normalises_what_is_unusual_and_says_so(cls, caplog):
     settings = make_small(cls, task(**HUGE)).settings
     assert settings[f"{cls.__name__}.normalize_observations"] is True
     assert settings.get(f"{cls.__name__}.normalize_rewards", True) is True
-    assert "The observations of Aim have an unusual size" in caplog.text
+    assert "The observations of Aim are far from 1 in scale" in caplog.text
 
 
 def test_a_setting_a_normalising_wrapper_and_traxs_task_are_left_alone():
@@ -123,7 +123,8 @@ def test_a_stored_run_keeps_its_choice_and_so_does_one_that_starts_from_it(cls, 
         stored = train(make(output_dir=tmp_path / name, **settings), 2)
         for later in (make(output_dir=tmp_path / name), make(init_from=tmp_path / name)):
             assert later.normalize_observations is later.normalize_rewards is (not settings)
-            assert have_same_weights(later, stored)
+            seen = Aim(**HUGE).reset(seed=0)[0]
+            assert later.to_policy().act(seen) == stored.to_policy().act(seen)
 
 
 @pytest.mark.integration

@@ -193,6 +193,7 @@ def test_a_shipped_config_is_valid_and_uses_all_its_bindings(name, capsys, monke
         ("--config=PPOTrainer.epsilom = 0.1", "Did you mean 'epsilon'"),
         ("--config=PPOTrainr.epsilon = 0.1", "Did you mean 'PPOTrainer'"),
         ("--config=train_rl.trainer = @PPOTrainr", "No configurable matching"),
+        ("--config=RLTask.env = @Steering", "If Steering is yours, decorate it with @gin.conf"),
         ("--config=train_rl.trainer = 'PPOTrainer'", "in gin: @name"),
         ("--config=train_rl.trainer = @PPOTrainer()", "leave the brackets out"),
         ("--config=train_rl.trainer = None", "No trainer is configured"),

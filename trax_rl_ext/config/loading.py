@@ -170,7 +170,8 @@ def _nearest_name(message: str) -> str:
         r"No configurable matching (?:reference )?'@?(?:[\w./]*[./])?(\w+)", message
     ):
         known = {selector.rpartition(".")[2] for selector, _ in gin_tables.registry().items()}
-        return suggestion(found[1], known).replace(" ", "\n", 1)
+        own = f"If {found[1]} is yours, decorate it with @gin.configurable, and import its module."
+        return f"{suggestion(found[1], known)} {own}".replace(" ", "\n", 1)
     if found := re.search(
         r"Ambiguous selector '\w+', matches \['(?:[\w.]*\.)?(\w+\.\w+)'", message
     ):

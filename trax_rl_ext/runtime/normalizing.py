@@ -19,8 +19,8 @@ def settle_normalization(trainer: Any, folders: Sequence[str | None]) -> None:
         setattr(trainer, setting, is_on := default_for(folders, setting, is_unusual, earlier=False))
         if is_on:
             _logger.warning(
-                "The %s of %s have an unusual size, so they are normalised. To choose yourself, "
-                "set %s.%s.",
+                "The %s of %s are far from 1 in scale, so they are normalised. To choose "
+                "yourself, set %s.%s.",
                 numbers,
                 trainer.task.env_name,
                 type(trainer).__name__,

@@ -54,6 +54,7 @@ def refuse_dropped(idle: Sequence[str], trainer: Trainer, callback: Any = None) 
         if not (_is_swept(key) or (statement and _may_stay(key, statement, overrides, trainer))):
             raise validation.mistake(key, f"{key} would have no effect{_cause(key, trainer)}.")
     places = {key: validation.statement_of(key) for key in keys if not _is_swept(key)}
+    places = {key: x for key, x in places.items() if not _is_stored_default(key, x)}
     _warn([key + (f" ({x.place})" if x else "") for key, x in places.items()])
 
 
@@ -148,11 +149,22 @@ def _is_recorded(key: str, statement: Statement, trainer: Trainer) -> bool:
         return True
     if not {x.key for x in validation.remembered() if x.file == statement.file} >= _OF_A_RECORD:
         return False
-    parameter, value = gin_tables.parameter_of(key), gin_tables.bound()[key]
     if "." not in key or isinstance(trainer, gin_tables.owner_of(key) if _is_trainers(key) else ()):
         return True
-    default = parameter and parameter.default
-    return repr(value) in (repr(default), f"@{getattr(default, '__name__', '')}")
+    return _states_the_default(key)
+
+
+def _is_stored_default(key: str, statement: Statement | None) -> bool:
+    """This package wrote such a line, and nobody expects anything of it."""
+    file = statement and statement.file
+    return bool(file and user_modules.is_stored_config(file) and _states_the_default(key))
+
+
+def _states_the_default(key: str) -> bool:
+    if (parameter := gin_tables.parameter_of(key)) is None:
+        return False
+    names = repr(parameter.default), f"@{getattr(parameter.default, '__name__', '')}"
+    return repr(gin_tables.bound()[key]) in names
 
 
 def _cause(key: str, trainer: Trainer) -> str:

@@ -32,7 +32,7 @@ class ReplaySettings:
     hindsight: buffers.Hindsight | Callable[[], buffers.Hindsight] | None = None
     """Replays transitions with goals that their episodes achieved."""
     normalize_rewards: Flag | None = None
-    """Whether values are in units of the usual discounted return. None: if of unusual size."""
+    """Whether values are in units of the usual discounted return. None: if far from 1."""
     n_warmup_interactions: Count = 1000
     """Until so many are collected, actions are uniformly random and nothing is learned."""
     dataset: Location = None

@@ -27,7 +27,7 @@ class CriticSettings:
     scale_value_targets: Flag = False
     """Whether the critic's network predicts (1 − γ)·V, which has the size of one reward."""
     normalize_rewards: Flag | None = None
-    """Whether values are in units of the usual discounted return. None: if of unusual size."""
+    """Whether values are in units of the usual discounted return. None: if far from 1."""
     value_clip: Positive | None = None
     """How far from its old value the loss lets V move freely, in the units of the returns."""
 
