@@ -42,7 +42,7 @@ def main(first_arguments: Sequence[str] = ()) -> int:
     # Importing and tracing make millions of objects that stay, and looking through them for
     # garbage, again and again and then at the exit, takes about a second.
     gc.disable()
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     # Any other may share a GPU with a run, and needs little of its memory.
     if {"train", "tune", "discover"}.isdisjoint(arguments):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -52,6 +52,11 @@ def main(first_arguments: Sequence[str] = ()) -> int:
     gc.set_threshold(200_000)
     gc.enable()
     return cli.main(arguments)
+
+
+def _skip_the_last_collection() -> None:
+    if "ale_py" not in sys.modules:  # It would report each emulator that is left as a leak.
+        gc.freeze()
 
 
 def answer_help(arguments: Sequence[str]) -> bool:

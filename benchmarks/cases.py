@@ -35,7 +35,11 @@ _ONE_EPOCH = Case("ppo_cartpole_4_envs", bindings=("train_rl.n_epochs = 1",))
 _RATES = (f"linear_decay.max_value = {[k / 100_000 for k in range(1, 65)]}",)
 # Reports in the last tenth give returns that compare with those of PureJaxRL's last epoch.
 _AGENTS = Case("ppo_cartpole_4_envs", "purejaxrl", bindings=("train_rl.report_every = 50_000",))
-_PONG_IN_ENVPOOL = ("RLTask.env = 'Pong-v5'", "RLTask.backend = 'envpool'")
+_PONG_IN_ENVPOOL = (
+    "RLTask.env = 'Pong-v5'",
+    "RLTask.backend = 'envpool'",
+    "AtariCnnBody.channels_first = True",
+)
 
 SUITES = {
     "cpu": {

@@ -74,12 +74,18 @@ def test_so_are_those_of_a_convolution(sides, strides, padding):
 
 @pytest.mark.parametrize(
     ("kernel_sides", "strides", "padding"),
-    [((4, 2), (2, 2), "VALID"), ((3, 3), (2, 1), "SAME"), ((2, 3), (2, 3), [(1, 0), (-1, 2)])],
+    [
+        ((4, 2), (2, 2), "VALID"),
+        ((3, 3), (2, 1), "SAME"),
+        ((3, 2), (1, 1), "SAME"),
+        ((2, 3), (2, 3), [(1, 0), (-1, 2)]),
+    ],
 )
-def test_a_convolution_by_patches_is_xlas(kernel_sides, strides, padding, monkeypatch):
-    monkeypatch.setattr(convolution, "_ELEMENTS_IN_CACHE", 1500)  # Two or three images at a time.
+@pytest.mark.parametrize("n_filters", [2, 20])
+def test_a_convolution_by_patches_is_xlas(kernel_sides, strides, padding, n_filters, monkeypatch):
+    monkeypatch.setattr(convolution, "_ELEMENTS_IN_CACHE", 75 * n_filters)  # Not all images.
     random = np.random.default_rng(0)
-    sizes = [(6, 9, 7, 3), (*kernel_sides, 3, 5)]
+    sizes = [(6, 9, 7, 3), (*kernel_sides, 3, n_filters)]
     operands = tuple(random.normal(size=size).astype(np.float32) for size in sizes)
 
     def results(function, *more):

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from trax_rl_ext.layers.products import matmul
 from trax_rl_ext.shapes import Array
 
 Padding = str | Sequence[tuple[int, int]]
+_Window = tuple[slice, slice, slice]
 
 _LEAST_PRODUCTS = 2**24
 """Multiplications. Fewer take less time than compiling a loop over patches would."""
-_MANY_CHANNELS = 32
 _ELEMENTS_IN_CACHE = 2**19
 
 
@@ -29,7 +30,7 @@ def convolve(images: Array, kernel: Array, strides: Sequence[int], padding: Padd
 def by_patches(images: Array, kernel: Array, strides: Sequence[int], padding: Padding) -> Array:
     """Convolves in two dimensions by matrix products, on as many images as the cache holds.
 
-    With few channels or with strides, that is two to four times as fast as XLA's routine for CPUs.
+    That is two to four times as fast as XLA's routine for CPUs.
     """
     sides = kernel.shape[:2]
     if isinstance(padding, str):
@@ -38,9 +39,24 @@ def by_patches(images: Array, kernel: Array, strides: Sequence[int], padding: Pa
         images, jnp.zeros((), images.dtype), [(*x, 0) for x in [(0, 0), *padding, (0, 0)]]
     )
     counts = [(n - k) // s + 1 for n, k, s in zip(images.shape[1:3], sides, strides, strict=True)]
-    n_fitting = _ELEMENTS_IN_CACHE // (math.prod(counts) * math.prod(kernel.shape[:3]))
+    (down, across), (n_rows, n_columns) = strides, counts
+    if sides[0] % down == sides[1] % across == 0:
+        # Blocks of one stride become pixels, so that patches are made of fewer and longer pieces.
+        images = images[:, : (n_rows - 1) * down + sides[0], : (n_columns - 1) * across + sides[1]]
+        images = _in_blocks(images, down, across)
+        kernel = _in_blocks(kernel.transpose(3, 0, 1, 2), down, across).transpose(1, 2, 3, 0)
+        down = across = 1
+    windows = [
+        np.s_[:, i : i + n_rows * down : down, j : j + n_columns * across : across]
+        for i, j in np.ndindex(kernel.shape[:2])
+    ]
+    # Either the inputs or the outputs are laid out once for each window, so the narrower are.
+    n_inputs, n_outputs = kernel.shape[2:]
+    is_narrowing = down == across == 1 and n_outputs < n_inputs
+    of_some = functools.partial(_shifted if is_narrowing else _of_patches, kernel, windows)
+    width = len(windows) * (n_outputs if is_narrowing else n_inputs)
+    n_fitting = _ELEMENTS_IN_CACHE // (n_rows * n_columns * width)
     size = max(n for n in range(1, max(n_fitting, 1) + 1) if len(images) % n == 0)
-    of_some = functools.partial(_of_patches, kernel=kernel, strides=strides, counts=counts)
     if size == len(images):
         return of_some(images)
     # The gradient cuts the patches again, which is quicker than reading them back from memory.
@@ -48,24 +64,20 @@ def by_patches(images: Array, kernel: Array, strides: Sequence[int], padding: Pa
     return jax.lax.collapse(outputs, 0, 2)
 
 
-def _of_patches(
-    images: Array, kernel: Array, strides: Sequence[int], counts: Sequence[int]
-) -> Array:
-    (down, across), (n_rows, n_columns) = strides, counts
-    if kernel.shape[0] % down == kernel.shape[1] % across == 0:
-        # Blocks of one stride become pixels, so that patches are made of fewer and longer pieces.
-        height = (n_rows - 1) * down + kernel.shape[0]
-        images = images[:, :height, : (n_columns - 1) * across + kernel.shape[1]]
-        images = _in_blocks(images, down, across)
-        kernel = _in_blocks(kernel.transpose(3, 0, 1, 2), down, across).transpose(1, 2, 3, 0)
-        down = across = 1
-    pieces = [
-        images[:, i : i + n_rows * down : down, j : j + n_columns * across : across]
-        for i in range(kernel.shape[0])
-        for j in range(kernel.shape[1])
-    ]
-    patches = jax.lax.collapse(jnp.concatenate(pieces, axis=-1), 0, 3)
-    return matmul(patches, jax.lax.collapse(kernel, 0, 3)).reshape(len(images), *counts, -1)
+def _of_patches(kernel: Array, windows: Sequence[_Window], images: Array) -> Array:
+    patches = jnp.concatenate([images[window] for window in windows], axis=-1)
+    return _of_pixels(patches, jax.lax.collapse(kernel, 0, 3))
+
+
+def _shifted(kernel: Array, windows: Sequence[_Window], images: Array) -> Array:
+    """Multiplies each pixel by all of the kernel, and adds each share up where it belongs."""
+    shares = _of_pixels(images, jax.lax.collapse(jnp.moveaxis(kernel, 2, 0), 1))
+    pairs = zip(jnp.split(shares, len(windows), axis=-1), windows, strict=True)
+    return functools.reduce(jnp.add, (share[window] for share, window in pairs))
+
+
+def _of_pixels(images: Array, matrix: Array) -> Array:
+    return matmul(jax.lax.collapse(images, 0, 3), matrix).reshape(*images.shape[:3], -1)
 
 
 def _in_blocks(images: Array, down: int, across: int) -> Array:
@@ -79,8 +91,7 @@ def _are_patches_faster(images: Array, kernel: Array, strides: Sequence[int]) ->
     if not (jax.default_backend() == "cpu" and len(strides) == 2 and len(images) > 1):
         return False
     n_products = math.prod(images.shape[:3]) * kernel.size // math.prod(strides)
-    is_slow_in_xla = max(strides) > 1 or images.shape[-1] < _MANY_CHANNELS
-    return is_slow_in_xla and kernel.dtype == jnp.float32 and n_products >= _LEAST_PRODUCTS
+    return kernel.dtype == jnp.float32 and n_products >= _LEAST_PRODUCTS
 
 
 def _by_xla(images: Array, kernel: Array, strides: Sequence[int], padding: Padding) -> Array:

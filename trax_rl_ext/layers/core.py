@@ -1,5 +1,6 @@
 """Layers with weights, and random ones."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -128,7 +129,14 @@ class Conv(Affine):
         self._padding = padding
 
     def init_weights_and_state(self, input_signature: ShapeDtype) -> None:
-        self._create_weights((*self._kernel_size, input_signature.shape[-1], self._filters))
+        *sides, n_channels = input_signature.shape[-len(self._kernel_size) - 1 :]
+        if self._padding == "VALID" and any(map(operator.lt, sides, self._kernel_size)):
+            raise UsageError(
+                f"its kernel {self._kernel_size} is larger than the image {tuple(sides)}. If the "
+                "channels come first, put them last, as AtariCnnBody.channels_first = True does. "
+                "Otherwise use a smaller kernel, or the padding 'SAME'."
+            )
+        self._create_weights((*self._kernel_size, n_channels, self._filters))
 
     def _linear(self, inputs: Array, kernel: Array) -> Array:
         n_spatial = len(self._kernel_size)

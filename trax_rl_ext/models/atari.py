@@ -1,7 +1,8 @@
 """Convolutional bodies for frames [B, T, height, width, channels] of pixels from 0 to 255.
 
 They stack `n_frames` themselves. Set that to 1 where the environment does, which stores less.
-`mode` has no effect.
+`channels_first` is for frames [B, T, channels, height, width], as envpool and ALE's vector
+environment give them. `mode` has no effect.
 """
 
 from collections.abc import Sequence
@@ -29,6 +30,17 @@ class ScalePixels(tl.Layer):
         return jnp.asarray(inputs, jnp.float32) / 255
 
 
+@shipped
+class ChannelsLast(tl.Layer):
+    """Maps [..., channels, height, width] to [..., height, width, channels]."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def forward(self, inputs: Array) -> Array:
+        return jnp.moveaxis(inputs, -3, -1)
+
+
 @gin.configurable
 @checked
 def AtariCnn(
@@ -36,9 +48,11 @@ def AtariCnn(
     hidden_sizes: Sequence[int] = (32, 32),
     output_size: Size = 128,
     mode: str = "train",
+    channels_first: Flag = False,
 ) -> tl.Layer:
     """Two 5×5 convolutions of stride 2 and a dense layer, all rectified."""
-    return _cnn("AtariCnn", n_frames, hidden_sizes, [(5, 2)] * 2, output_size, "SAME", None)
+    body = _layers("AtariCnn", n_frames, hidden_sizes, [(5, 2)] * 2, output_size, "SAME", None)
+    return tl.Serial([ChannelsLast()] if channels_first else [], body, name="AtariCnn")
 
 
 @gin.configurable
@@ -50,12 +64,14 @@ def AtariCnnBody(
     mode: str = "train",
     kernel_initializer: Initializer | None = None,
     padding: str = "VALID",
+    channels_first: Flag = False,
 ) -> tl.Layer:
     """Three convolutions and a dense layer, all rectified (Mnih et al. 2015)."""
     kernels = [(8, 4), (4, 2), (3, 1)]
-    return _cnn(
+    body = _layers(
         "AtariCnnBody", n_frames, hidden_sizes, kernels, output_size, padding, kernel_initializer
     )
+    return tl.Serial([ChannelsLast()] if channels_first else [], body, name="AtariCnnBody")
 
 
 @gin.configurable
@@ -74,7 +90,7 @@ def BoardBody(n_filters: Size = 16, width: Size = 128, layer_norm: Flag = True) 
     return tl.Serial(blocks, name="BoardBody")
 
 
-def _cnn(
+def _layers(
     name: str,
     n_frames: int,
     widths: Sequence[int],
@@ -82,7 +98,7 @@ def _cnn(
     output_size: int,
     padding: str,
     initializer: Initializer | None,
-) -> tl.Layer:
+) -> list[Any]:
     if len(widths) != len(sides_and_strides):
         raise UsageError(
             f"{name}.hidden_sizes must have {len(sides_and_strides)} numbers, one for each "
@@ -93,4 +109,4 @@ def _cnn(
         for width, (side, stride) in zip(widths, sides_and_strides, strict=True)
     ]
     dense = [tl.Flatten(2), tl.Dense(output_size), tl.Relu()]
-    return tl.Serial(ScalePixels(), tl.FrameStack(n_frames), convolutions, dense, name=name)
+    return [ScalePixels(), tl.FrameStack(n_frames), convolutions, dense]
