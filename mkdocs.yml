@@ -2,6 +2,7 @@ site_name: trax_rl_ext
 use_directory_urls: false  # So that the pages also open as files.
 hooks: [docs/hooks.py]
 exclude_docs: "*.py*"
+extra_css: [site.css]
 watch: [README.md, trax_rl_ext]
 
 validation:
