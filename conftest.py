@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
 
@@ -18,6 +19,8 @@ gc.set_threshold(50_000)
 jax.config.update("jax_num_cpu_devices", 2)
 # Mixing [B] with [B, 1] must fail instead of giving [B, B].
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# A shell's background job inherits an ignored Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Before either library is imported: no test may reach a tracker's servers, or a developer's own.
 for _name in [x for x in os.environ if x.startswith(("WANDB_", "MLFLOW_"))]:
     del os.environ[_name]

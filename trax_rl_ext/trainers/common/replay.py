@@ -1,7 +1,6 @@
 """A replay buffer, and the choice of how it is sampled."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, cast
@@ -119,10 +118,11 @@ class ReplaySettings:
 def _with_normalized_rewards(algorithm: core.Algorithm) -> core.Algorithm:
     """The buffer keeps them raw, so that old steps and new ones are in the same units."""
 
-    def normalized(name: str, f: core.Fields) -> Array:
-        return f.stored(name) / f.reward_scale
+    def n_step_rewards(f: core.Fields) -> Array:
+        stored = f.stored("n_step_rewards")
+        return (f["rewards"] if stored is None else stored) / f.reward_scale
 
-    fields = {name: functools.partial(normalized, name) for name in ("rewards", "n_step_rewards")}
+    fields = {"n_step_rewards": n_step_rewards}
     updates = [dataclasses.replace(x, fields={**x.fields, **fields}) for x in algorithm.updates]
     return dataclasses.replace(
         algorithm, updates=updates, value_unit=lambda state: state.returns.reward_scale
