@@ -9,6 +9,7 @@ from trax_rl_ext import buffers, core, envs
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.settings import Count, Flag, Location, Size
 from trax_rl_ext.shapes import Array
+from trax_rl_ext.trainers.common.td import n_step_rewards
 
 _BATCH_SIZE, _SEGMENT_LENGTH, _TAPE_WITHOUT_TIME_LIMIT = 128, 10, 1000
 
@@ -117,12 +118,7 @@ class ReplaySettings:
 
 def _with_normalized_rewards(algorithm: core.Algorithm) -> core.Algorithm:
     """The buffer keeps them raw, so that old steps and new ones are in the same units."""
-
-    def n_step_rewards(f: core.Fields) -> Array:
-        stored = f.stored("n_step_rewards")
-        return (f["rewards"] if stored is None else stored) / f.reward_scale
-
-    fields = {"n_step_rewards": n_step_rewards}
+    fields = {"n_step_rewards": lambda f: n_step_rewards(f) / f.reward_scale}
     updates = [dataclasses.replace(x, fields={**x.fields, **fields}) for x in algorithm.updates]
     return dataclasses.replace(
         algorithm, updates=updates, value_unit=lambda state: state.returns.reward_scale

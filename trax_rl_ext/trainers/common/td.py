@@ -50,10 +50,6 @@ def td_fields(bootstrap: Callable[[core.Fields], Bootstrap], gamma: float) -> di
     `n_step_rewards` and `discounts`.
     """
 
-    def n_step_rewards(f: core.Fields) -> Array:
-        stored = f.stored("n_step_rewards")
-        return f["rewards"] if stored is None else stored
-
     def bootstrap_values(f: core.Fields) -> Array:
         values = f.ahead(lambda ahead: bootstrap(ahead).values)
         return jax.lax.stop_gradient(jnp.where(f["discounts"] == 0, 0, values))
@@ -203,3 +199,9 @@ def _priorities(error: tl.Layer, f: core.Fields) -> Array:
         return jnp.abs(f["td_errors"]).mean(axis=-1)
     costs = error([f[name] for name in names] if len(names) > 1 else f[names[0]])
     return jnp.clip(costs.mean(axis=-1), 0, _GREATEST_COST)
+
+
+def n_step_rewards(f: core.Fields) -> Array:
+    """Returns the buffer's, or each step's own reward where it gives none."""
+    stored = f.stored("n_step_rewards")
+    return f["rewards"] if stored is None else stored
