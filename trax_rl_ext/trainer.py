@@ -1,13 +1,11 @@
 """`Trainer`: settings and one `declare`, from which all else follows."""
 
 import abc
-import contextlib
 import copy
 import dataclasses
 import functools
 import inspect
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
@@ -15,7 +13,7 @@ import gin
 import jax
 import numpy as np
 
-from trax_rl_ext import buffers, core, distributions, hyperparams, shapes, spaces
+from trax_rl_ext import core, distributions, hyperparams, shapes, spaces
 from trax_rl_ext.config import gin_tables
 from trax_rl_ext.core.assembly import Frozen, assemble
 from trax_rl_ext.core.compiled_evaluation import CompiledEvaluation
@@ -25,14 +23,11 @@ from trax_rl_ext.envs import RLTask
 from trax_rl_ext.envs.evaluation_tasks import evaluation_task
 from trax_rl_ext.errors import UsageError
 from trax_rl_ext.policy import TrainedPolicy
-from trax_rl_ext.records.config_text import RunConfig
 from trax_rl_ext.records.flat_settings import FlatSettings
-from trax_rl_ext.records.folder import RunFolder
 from trax_rl_ext.records.hidden_weights import refuse_hidden_weights
 from trax_rl_ext.records.idle_hooks import refuse_idle_overrides
 from trax_rl_ext.records.metrics import STEP
 from trax_rl_ext.records.own_code import is_own
-from trax_rl_ext.records.trainer_config import config_of
 from trax_rl_ext.runtime import (
     compile_cache,
     display,
@@ -40,17 +35,15 @@ from trax_rl_ext.runtime import (
     epochs,
     loop,
     members,
+    opening,
     reuse,
-    starting,
 )
-from trax_rl_ext.runtime.checkpointer import Checkpointer, Subject
+from trax_rl_ext.runtime.checkpointer import Subject
 from trax_rl_ext.runtime.members import Seat
 from trax_rl_ext.runtime.memory_estimate import Need, refuse_too_much
 from trax_rl_ext.runtime.needs import needs_of
 from trax_rl_ext.runtime.normalizing import settle_normalization
 from trax_rl_ext.runtime.plan import Callback, Plan
-from trax_rl_ext.runtime.population import Start
-from trax_rl_ext.runtime.run import Run
 from trax_rl_ext.runtime.run_progress import RunProgress
 from trax_rl_ext.runtime.separate import SeparatePrograms, SeparateRuns
 from trax_rl_ext.settings import (
@@ -229,9 +222,13 @@ class Trainer(abc.ABC):
         return SeparatePrograms(self._driver, self.compiled_evaluation(is_batched=False))
 
     @functools.cached_property
+    def _subject(self) -> Subject:
+        return opening.subject_of(self, own_arguments(self))
+
+    @functools.cached_property
     def _seat(self) -> Seat:
         """Alone, a run is a population of one. Making that compiles nothing."""
-        run, start = self._open(self._driver.signature, self._rates)
+        run, start = opening.open_run(self, self._driver.signature, self._rates)
         return Seat(run, SeparateRuns(self._programs, [start], [self._driver]), 0)
 
     @property
@@ -496,51 +493,6 @@ class Trainer(abc.ABC):
         default: Any = self.__dataclass_fields__[name].default
         # Gin wraps what it names.
         return hyperparams.surely(inspect.unwrap(value) != inspect.unwrap(default))
-
-    def _identity(self) -> dict[str, Any]:
-        """Returns what a run folder must agree with to be resumed."""
-        identity = {"trainer": type(self).__name__, "env": self.task.env_name, "seed": self.seed}
-        if isinstance(buffer := self._algorithm.buffer, buffers.Replay):
-            identity["sequence_length"] = buffer.length  # Stored episodes are cut into such pieces.
-        return identity
-
-    def _open(
-        self, signature: core.TrainState, hyperparams: Mapping[str, float]
-    ) -> tuple[Run, Start]:
-        """Reads the run folder, if there is one, and returns where the run begins."""
-        name, checkpointer, progress, state = f"Seed {self.seed}", None, RunProgress(), None
-        if self.output_dir is not None:
-            starting.refuse_foreign(name := os.fspath(self.output_dir))
-            checkpointer = Checkpointer(RunFolder(name), self._subject, self.seed)
-            progress, state = checkpointer.restore(signature, self.allow_changes)
-        adjust = None
-        if self.init_from is not None:
-            adjust = functools.partial(starting.started_from, str(self.init_from), self._algorithm)
-        score = self.evaluate_run if self.n_eval_episodes else None
-        run_id = checkpointer.run_id if checkpointer else uuid.uuid4().hex
-        run = Run(name, self.seed, progress, checkpointer, score, lambda: self._subject, run_id)
-        return run, Start(self.seed, hyperparams, state, adjust)
-
-    @functools.cached_property
-    def _subject(self) -> Subject:
-        task = self.task
-        return Subject(
-            identity=self._identity(),
-            config=self._config,
-            backend=task.backend,
-            has_normalizing_wrappers=task.normalizes_observations or task.n_reward_normalizers > 0,
-            policy_update=self._algorithm.policy_update.name,
-            policy_description=self.describe_policy(),
-            policy_arrays=self.policy_arrays,
-            trained_weights=self._algorithm.trained_weights,
-            info_fields=tuple(task.infos.field_shapes),
-        )
-
-    @functools.cached_property
-    def _config(self) -> RunConfig:
-        earlier = vars(self).get("_gin_when_made")
-        with gin_tables.as_of(earlier) if earlier else contextlib.nullcontext():
-            return config_of(self, own_arguments(self), driving.inputs_of(self._driver))
 
 
 def _shipped(base: type) -> Iterator[Any]:

@@ -42,7 +42,7 @@ class Salted(Seasoning, Warmed):
 
 
 def config(cls, *arguments, **settings):
-    return cls(rl.RLTask("CartPole-v1", n_envs=1), *arguments, **settings)._config
+    return cls(rl.RLTask("CartPole-v1", n_envs=1), *arguments, **settings)._subject.config
 
 
 def test_an_own_setting_is_recorded_compared_and_repeated(tmp_path):
@@ -55,7 +55,7 @@ def test_an_own_setting_is_recorded_compared_and_repeated(tmp_path):
     workflows.load_config([tmp_path / "copy.gin"])
     again = workflows.train_rl(None, dry_run=True)
     assert again._heat == 2.5
-    assert again._config.in_force.changes_from(first.in_force) == []
+    assert again._subject.config.in_force.changes_from(first.in_force) == []
 
 
 def test_settings_that_gin_cannot_hold_are_kept_too():

@@ -190,7 +190,9 @@ def test_rainbow_resumes_exactly_weighs_each_step_and_notices_another_head(tmp_p
 
 def test_a_head_with_another_error_counts_as_a_change():
     def in_force(sigma):
-        return make_small(DQN, value_head=value_heads.hl_gauss(sigma=sigma))._config.in_force
+        return make_small(
+            DQN, value_head=value_heads.hl_gauss(sigma=sigma)
+        )._subject.config.in_force
 
     assert in_force(0.5).changes_from(in_force(0.5)) == []
     assert len(in_force(0.6).changes_from(in_force(0.5))) == 1

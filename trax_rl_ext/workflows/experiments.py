@@ -16,6 +16,7 @@ from trax_rl_ext.errors import TrainingError
 from trax_rl_ext.records import layouts
 from trax_rl_ext.runtime import loop, parts
 from trax_rl_ext.runtime.members import Seat
+from trax_rl_ext.runtime.opening import open_run
 from trax_rl_ext.trackers.choosing import TrackerChoice, chosen
 from trax_rl_ext.trackers.protocols import Tracker
 from trax_rl_ext.trainers import Trainer
@@ -131,7 +132,7 @@ def _train_part(
     trainers, runs, starts = [], [], []
     for (point, numbers), seed, folder in part:
         trainers.append(point.trainer._for_another_run(seed, folder, allow_changes))
-        run, start = trainers[-1]._open(driver.signature, numbers)
+        run, start = open_run(trainers[-1], driver.signature, numbers)
         run.name += f" at {point.choice.values}" if point.choice.values and not folder else ""
         run.group = folder.removesuffix(f"/seed_{seed}") if folder else point.choice.folder
         run.configure = point.configure

@@ -14,6 +14,7 @@ from trax_rl_ext.records.arrays import Arrays, plain_arrays
 from trax_rl_ext.runtime import loop, memory_estimate, parts
 from trax_rl_ext.runtime.checkpointer import lasting, restored_state
 from trax_rl_ext.runtime.members import Seat
+from trax_rl_ext.runtime.opening import open_run
 from trax_rl_ext.runtime.plan import Plan
 from trax_rl_ext.runtime.population import Start
 from trax_rl_ext.runtime.run import Run
@@ -132,7 +133,7 @@ class _Heat:
             # On the host all act alike, and so can share what one has compiled for that.
             alike = point if self._group.driver.epoch else self._group.members[0].point
             trainers.append(alike.trainer._for_another_run(entrant.seed, None, False))
-            run, start = trainers[-1]._open(self._group.driver.signature, numbers)
+            run, start = open_run(trainers[-1], self._group.driver.signature, numbers)
             run.name, run.configure = entrant.name, point.configure
             self._runs.append(run)
             starts.append(self._begun(entrant, trainers[-1], run, start))
