@@ -50,7 +50,7 @@ def test_a_task_of_gymnax_is_made_by_its_id_and_steps_as_the_suite_does():
     theirs, params = gymnax.make("Breakout-MinAtar")
     key, n_ends = jax.random.PRNGKey(0), 0
     (state, ours), (expected, their_state) = task.jax_env.reset(key), theirs.reset_env(key, params)
-    np.testing.assert_array_equal(ours, expected)
+    np.testing.assert_array_equal(ours, expected.astype(bool), strict=True)
     step = jax.jit(task.jax_env.step)
     for key in jax.random.split(jax.random.PRNGKey(1), 30):
         action = int(key[0] % 3)
@@ -63,6 +63,24 @@ def test_a_task_of_gymnax_is_made_by_its_id_and_steps_as_the_suite_does():
     assert n_ends > 0
     with pytest.raises(UsageError, match="Did you mean 'Breakout-MinAtar'"):
         rl.RLTask("gymnax/Breakout-Minatar")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
+def test_minatars_planes_lose_nothing_as_flags(game):
+    theirs, params = pytest.importorskip("gymnax").make(f"{game}-MinAtar")
+    ours = Gymnax(theirs)
+    assert ours.observation_space == Box(0, 1, theirs.obs_shape, bool)
+
+    def step(state, key):
+        action = theirs.action_space(params).sample(key)
+        state, flags, *_ = ours.step(state, action, key)
+        return state, (flags, theirs.get_obs(state, params))
+
+    flags, planes = jax.lax.scan(step, ours.reset(KEY)[0], jax.random.split(KEY, 300))[1]
+    assert flags.dtype == bool
+    assert len(np.unique(planes, axis=0)) > 10
+    np.testing.assert_array_equal(flags, planes)
 
 
 @pytest.mark.slow
@@ -177,3 +195,32 @@ def test_costly_resets_give_the_same_episodes():
     first, second = (train(VPG(task, **settings), 2) for task in tasks)
     assert have_same_weights(first, second)
     assert 2 < latest(second, "rl/avg_episode_length") < 5
+
+
+@pytest.mark.parametrize(
+    ("device", "n_floats", "declared", "is_drawn_ahead"),
+    [
+        ("cpu", 1, {}, True),
+        ("cpu", 200, {}, False),
+        ("cpu", 200, {"is_reset_costly": False}, True),
+        ("gpu", 200, {}, True),
+        ("gpu", 1, {"is_reset_costly": True}, False),
+    ],
+)
+def test_a_cpu_draws_only_small_first_states_ahead_of_time(
+    device, n_floats, declared, is_drawn_ahead, monkeypatch
+):
+    class Padded(Fuse):
+        def reset(self, key):
+            left, observation = super().reset(key)
+            return (left, jax.random.uniform(key, (n_floats, 1, 1))), observation
+
+        def step(self, state, action, key):
+            left, *results = super().step(state[0], action, key)
+            return (left, state[1]), *results
+
+    task = rl.RLTask(type("Env", (Padded,), declared)(), n_envs=5)
+    driver = VPG(task, n_interactions_per_epoch=35)._driver
+    monkeypatch.setattr(jax, "default_backend", lambda: device)
+    program = str(jax.make_jaxpr(driver.epoch)(driver.signature))
+    assert (f"f32[7,5,{n_floats},1,1]" in program) == is_drawn_ahead

@@ -18,7 +18,10 @@ def _for_each_device(request, monkeypatch):
 @pytest.mark.usefixtures("_for_each_device")
 @pytest.mark.parametrize(
     ("n_rows", "shape"),
-    [(1, (3, 2)), (5, (0, 3)), (5, (1, 3)), (5, (4, 6)), (5, (7, 2)), (5, (7, 6)), (5, (256, 257))],
+    [
+        (1, (3, 2)),
+        *((5, x) for x in [(0, 3), (1, 3), (4, 6), (7, 2), (7, 6), (256, 257), (512, 128)]),
+    ],
 )
 def test_every_form_of_the_product_and_its_gradients_equals_numpys(n_rows, shape):
     random = np.random.default_rng(0)

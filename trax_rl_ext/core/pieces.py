@@ -24,6 +24,8 @@ LARGEST_ARRAY = 2**25
 MOST_STEPS_UNCHECKED = 4096
 """In a batch. Looking at a pass that is differentiated slows its tracing."""
 _ROOM_ON_ACCELERATOR = 16
+_FINER_WITHOUT_GRADIENT = 8
+"""Pieces that stay in a CPU's cache are quicker, unless a gradient has to compute them again."""
 _SHORT_PIECE = 32
 """Steps of each row. Short pieces skip more padding, and long ones suit a model with memory."""
 
@@ -53,7 +55,8 @@ def over_steps(
     whole = jax.jit(lambda *arguments: apply(*arguments)[:2], inline=True)
     arguments = variables.state, variables.memory, inputs, steps
     traced = whole.trace(*arguments)
-    if (n_pieces := _n_pieces(traced, n_copies)) == 1:
+    finer = _FINER_WITHOUT_GRADIENT if jax.default_backend() == "cpu" else 1
+    if (n_pieces := _n_pieces(traced, n_copies * finer)) == 1:
         return whole(*arguments)
 
     n_rows, n_steps = steps.mask.shape

@@ -19,6 +19,8 @@ from trax_rl_ext.trajectory import Trajectory
 
 _N_RESET_ROUNDS = 16
 """Costly resets are made for so small a share of the environments at a time."""
+_LARGEST_CHEAP_RESET = 512
+"""Bytes of a state and its observation. A CPU is slowed by storing larger ones for every step."""
 
 
 class EpochShape(NamedTuple):
@@ -72,7 +74,7 @@ class Rollout:
         """Returns the episodes to go on with, and the steps taken."""
         n_envs, n_steps, whole_episodes = self.shape
         noise_key, reset_key, step_key, start_key = jax.random.split(key, 4)
-        is_lazy = getattr(self.env, "is_reset_costly", False)
+        is_lazy = self._is_reset_costly(episodes)
         if whole_episodes:
             episodes = self.start(variables, start_key)
 
@@ -136,6 +138,11 @@ class Rollout:
         state = (state, infos) if self.infos.prior_keys else state
         results = self._stored(observation), jnp.float32(reward), jnp.bool_(terminated)
         return state, *results, self._misfits(observation, terminated), infos
+
+    def _is_reset_costly(self, episodes: Episodes) -> bool:
+        arrays = jax.tree.leaves((episodes.states, episodes.observations))
+        is_large = sum(map(shapes.n_bytes, arrays)) > _LARGEST_CHEAP_RESET * self.shape.n_envs
+        return getattr(self.env, "is_reset_costly", is_large and jax.default_backend() == "cpu")
 
     def _restarted(self, ends: Array, keys: Array, states: Tree, observations: Tree) -> Tree:
         """Returns (states, observations, misfits), of which only those that ended are reset."""

@@ -24,6 +24,7 @@ class JaxEnv(Protocol):
 
     The trainer runs many copies, counts steps against `max_steps` and resets finished episodes.
     It draws a first state for every step ahead of time, unless `is_reset_costly` is set to True.
+    On a CPU that is the default for large states.
     """
 
     observation_space: spaces.Space

@@ -14,7 +14,7 @@ from trax_rl_ext.shapes import Array
 Padding = str | Sequence[tuple[int, int]]
 _Window = tuple[slice, slice, slice]
 
-_LEAST_PRODUCTS = 2**24
+_LEAST_PRODUCTS = 2**22
 """Multiplications. Fewer take less time than compiling a loop over patches would."""
 _ELEMENTS_IN_CACHE = 2**19
 

@@ -29,10 +29,13 @@ class LayerNorm(Layer):
         self.weights = (jnp.ones(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
 
     def forward(self, inputs: Array) -> Array:
-        scale, bias = (jnp.broadcast_to(weight, inputs.shape) for weight in self.weights)
-        centred = inputs - jnp.mean(inputs, axis=-1, keepdims=True) if self._center else inputs
+        # As one matrix: with an image's axes, the gradient takes a CPU three times as long.
+        rows = jnp.reshape(inputs, (-1, inputs.shape[-1]))
+        scale, bias = (jnp.broadcast_to(weight, rows.shape) for weight in self.weights)
+        centred = rows - jnp.mean(rows, axis=-1, keepdims=True) if self._center else rows
         variance = jnp.mean(centred**2, axis=-1, keepdims=True)
-        return centred * jax.lax.rsqrt(variance + self._epsilon) * scale + bias
+        outputs = centred * jax.lax.rsqrt(variance + self._epsilon) * scale + bias
+        return outputs.reshape(inputs.shape)
 
 
 @shipped

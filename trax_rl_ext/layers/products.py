@@ -66,7 +66,8 @@ def _along_kernel(change: Array, outputs: Array, rows: Array, kernel: Array) -> 
 
     That sums over the first axis of both operands, for which XLA has only a slow routine. So the
     narrower one is turned first, behind a barrier that keeps the compiler from turning it back.
-    That does not pay where the kernel is wide, and wider than the batch is long.
+    That does not pay where the kernel is wide, and wider than the batch is long. Nor does it pay
+    for a short batch to turn a large gradient back, which XLA repeats for each of Adam's moments.
     """
     n_inputs, n_outputs = kernel.shape
     turned = jax.lax.optimization_barrier
@@ -74,6 +75,8 @@ def _along_kernel(change: Array, outputs: Array, rows: Array, kernel: Array) -> 
         return jnp.dot(rows, change)
     if n_inputs <= n_outputs:
         return jnp.tensordot(turned(rows.T), change, axes=(0, 0))
+    if len(rows) < _WIDE and kernel.size >= _WIDE**2:
+        return jnp.dot(rows, change)
     return turned(jnp.dot(turned(change.T), rows.T)).T
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import gin
 import jax
 import jax.numpy as jnp
+from gymnasium.spaces import Box
 
 from trax_rl_ext.envs.suites import common
 from trax_rl_ext.errors import UsageError
@@ -38,17 +39,24 @@ class Gymnax:
         self._params = params
         self.spec = types.SimpleNamespace(id=f"gymnax/{self._env.name}")
         self.observation_space = common.from_gymnax(self._env.observation_space(params))
+        # MinAtar's planes are flags. As gymnax's floats they would take four times the memory.
+        self._has_flags = type(self._env).__module__.startswith("gymnax.environments.minatar.")
+        if self._has_flags:
+            self.observation_space = Box(0, 1, self.observation_space.shape, bool)
         self.action_space = common.from_gymnax(self._env.action_space(params))
         self.max_steps: int | None = int(params.max_steps_in_episode)
 
     def reset(self, key: Array) -> tuple[Tree, Any]:
         with common.blaming_versions("gymnax"):
             observation, state = self._env.reset_env(key, self._params)
-        return jax.tree.map(jnp.asarray, state), observation
+        return jax.tree.map(jnp.asarray, state), self._stored(observation)
 
     def step(self, state: Tree, action: Tree, key: Array) -> tuple[Any, ...]:
         with common.blaming_versions("gymnax"):
             observation, new, reward, terminated, info = self._env.step_env(
                 key, state, action, self._params
             )
-        return new, observation, jnp.squeeze(reward), jnp.squeeze(terminated), info
+        return new, self._stored(observation), jnp.squeeze(reward), jnp.squeeze(terminated), info
+
+    def _stored(self, observation: Any) -> Any:
+        return observation.astype(bool) if self._has_flags else observation
