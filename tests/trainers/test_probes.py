@@ -150,6 +150,11 @@ def test_a_body_with_memory_recalls_a_cue_also_when_it_is_loaded(cls, memory, tm
     if cls is catalog.MAML:
         del settings["max_slice_length"]
         settings |= {"inner_step_size": 0.01, "scale_value_targets": False}
+    value = probes.GAMMA**2
+    if cls is catalog.PQN:
+        # Peng's returns count a share λ of the last actions that exploring gets wrong, ε / 2.
+        settings |= {"exploration_rate": 0.5, "lambda_": 0.8}
+        value *= 1 - 0.8 * 0.5 / 2
     if cls is catalog.SAMPLING_AWR:
         # The policy follows the critic alone, so it must not settle before that knows the cue.
         settings |= {
@@ -170,4 +175,4 @@ def test_a_body_with_memory_recalls_a_cue_also_when_it_is_loaded(cls, memory, tm
         assert [policy.act(x) for x in (cue, 2, 2)][-1] == pytest.approx(cue, abs=0.1)
     assert catalog.summary(tmp_path)["eval_return"] == pytest.approx(1, abs=0.05)
     if cls is not catalog.VPG:
-        assert trainer.values([0, 1]) == pytest.approx([probes.GAMMA**2] * 2, abs=0.1)
+        assert trainer.values([0, 1]) == pytest.approx([value] * 2, abs=0.1)

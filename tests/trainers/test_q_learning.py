@@ -18,6 +18,7 @@ from tests.trainers.test_probes import check_rooms, hastened
 from trax_rl_ext import buffers, losses, value_heads, workflows
 from trax_rl_ext import layers as tl
 from trax_rl_ext.errors import RunFolderError, UsageError
+from trax_rl_ext.runtime import members
 
 SAC, PPO = rl.trainers.SACTrainer, rl.trainers.PPOTrainer
 C51, HL_GAUSS = value_heads.categorical(-2, 12, 29), value_heads.hl_gauss(-3, 13, 32)
@@ -58,8 +59,16 @@ def test_pqn_regresses_on_pengs_returns(lambda_, expected):
 
     task = rl.RLTask(Counting(), n_envs=1, gamma=0.9)
     sizes = {"n_interactions_per_epoch": 2, "value_batch_size": None}
-    fields = Fixed(task, value_body=list, lambda_=lambda_, **sizes).sample_fields()
+    fields = Fixed(
+        task, value_body=list, lambda_=lambda_, normalize_rewards=False, **sizes
+    ).sample_fields()
     np.testing.assert_allclose(fields["returns"][:, 0], expected, rtol=1e-6)
+
+
+def test_pqn_normalises_rewards_unless_a_head_has_its_range_in_their_units():
+    choices = [{}, {"value_head": C51}, {"value_head": C51, "normalize_rewards": True}]
+    with members.being_made([None]):  # Which traces nothing.
+        assert [make_small(PQN, **x).normalize_rewards for x in choices] == [True, False, True]
 
 
 @pytest.mark.integration

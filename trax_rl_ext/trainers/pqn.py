@@ -29,16 +29,21 @@ class PQNTrainer(Trainer):
     The targets come from the weights that acted. Layer norms in the body keep that stable.
     """
 
-    lambda_: Fraction = 0.95
+    lambda_: Fraction = 0.8
     """Exploratory actions do not cut the trace (Peng and Williams 1996)."""
-    normalize_rewards: Flag = False
-    """Whether Q is in units of the usual discounted return."""
+    normalize_rewards: Flag | None = None
+    """Whether Q is in units of the usual discounted return. None: unless it has a `value_head`."""
     max_slice_length: Size | None = None
     """Consecutive steps in each row of a batch: by default 1, or 16 if the body has memory."""
     network_settings = Group(common.QNetworkSettings)
     value_steps = Group(common.StepSettings, "value_", train_steps_per_epoch=16)
 
     missing_from = staticmethod(common.too_many_actions)
+
+    def __post_init__(self) -> None:
+        if self.normalize_rewards is None:  # A head's range is given in the units of the rewards.
+            self.normalize_rewards = self.network_settings.value_head is None
+        super().__post_init__()
 
     def declare(self, build: core.Builder) -> core.Algorithm:
         networks, gamma = self.network_settings, self.task.gamma
@@ -48,7 +53,10 @@ class PQNTrainer(Trainer):
         network = actor.network
         estimator = functools.partial(advantages.td_lambda, lambda_=self.lambda_)
         targets = core.Targets(
-            _GreedyCritic(network), gamma, estimator, normalizes_rewards=self.normalize_rewards
+            _GreedyCritic(network),
+            gamma,
+            estimator,
+            normalizes_rewards=bool(self.normalize_rewards),
         )
 
         def next_predictions(ahead: core.Fields) -> Array:
