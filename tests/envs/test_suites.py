@@ -50,7 +50,8 @@ def test_a_task_of_gymnax_is_made_by_its_id_and_steps_as_the_suite_does():
     theirs, params = gymnax.make("Breakout-MinAtar")
     key, n_ends = jax.random.PRNGKey(0), 0
     (state, ours), (expected, their_state) = task.jax_env.reset(key), theirs.reset_env(key, params)
-    np.testing.assert_array_equal(ours, expected.astype(bool), strict=True)
+    np.testing.assert_array_equal(ours, expected)
+    assert ours.dtype == bool
     step = jax.jit(task.jax_env.step)
     for key in jax.random.split(jax.random.PRNGKey(1), 30):
         action = int(key[0] % 3)
